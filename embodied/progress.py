@@ -6,6 +6,8 @@ from types import TracebackType
 from rich import progress
 from rich.console import Console
 
+from embodied.text import printable
+
 LINE_SECONDS = 20
 
 
@@ -54,4 +56,4 @@ class Progress:
         self._console.print(message)
 
     def warn(self, message: str) -> None:
-        self._console.print(f"Warning: {message}", style="yellow")
+        self._console.print(f"Warning: {printable(message)}", style="yellow")

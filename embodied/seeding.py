@@ -46,6 +46,9 @@ class Random:
     def integers(self, high: int, count: int) -> Array:
         return torch.randint(high, (count,), generator=self._generator).numpy()
 
+    def permutation(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self._generator).to(self.device)
+
     def state_dict(self) -> State:
         return {"generator": self._generator.get_state()}
 

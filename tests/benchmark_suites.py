@@ -34,6 +34,11 @@ def idle(env):
     return env.step(np.zeros(env.action_space.shape))
 
 
+def states(env, actions, seed):
+    observations = [env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)]
+    return np.array([env.task_spec.flatten(env.task_spec.select(o)) for o in observations])
+
+
 def recording(name):
     path = Path(__file__).resolve().parents[2] / "shared" / "data" / name
     if not path.exists():

@@ -17,10 +17,11 @@ class Point(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
     steps_taken = 0  # by every copy in this process
 
-    def __init__(self, signal_name="success", nan_after=None, render_mode=None):
+    def __init__(self, signal_name="success", nan_after=None, render_mode=None, reward_scale=1000):
         self.observation_space = Box(-np.inf, np.inf, (2,), np.float32)
         self.action_space = Box(-2, 2, (2,), np.float32)
         self.signal_name, self.nan_after, self.render_mode = signal_name, nan_after, render_mode
+        self.reward_scale = reward_scale
         Point.steps_taken = 0
 
     def reset(self, *, seed=None, options=None):
@@ -39,7 +40,7 @@ class Point(gymnasium.Env):
             self.position = self.position * np.nan
         distance = float(np.linalg.norm(self.position))
         info = {self.signal_name: distance < 0.15} if self.signal_name else {}
-        return self.position.astype(np.float32), -1000 * distance, False, False, info
+        return self.position.astype(np.float32), -self.reward_scale * distance, False, False, info
 
     def render(self):
         frame = np.full((96, 96, 3), 255, np.uint8)

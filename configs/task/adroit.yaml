@@ -3,5 +3,6 @@
 task:
   suite: adroit
   name: door
-algo:
-  sigma: 0.1
+tuned:
+  ogpo:
+    sigma: 0.1

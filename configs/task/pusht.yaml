@@ -14,15 +14,16 @@ policy:
   resolution: 0.5
 bc:
   steps: 20_000
-algo:
-  steps_per_update: 16
-  warmup_steps: 20_000
-  warmup_updates: 2000
-  critic: {width: 192}
-  critic_batch: 256
-  return_chunks: 1
-  sigma: 0.1
-  best_of: 8
+tuned:
+  ogpo:
+    steps_per_update: 16
+    warmup_steps: 20_000
+    warmup_updates: 2000
+    critic: {width: 192}
+    critic_batch: 256
+    return_chunks: 1
+    sigma: 0.1
+    best_of: 8
 steps: 200_000
 eval:
   every: 50_000

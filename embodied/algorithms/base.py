@@ -1,83 +1,79 @@
-"""What the loops ask of a learning rule, and the few tools that all rules share."""
+"""What every finetuning method is: settings that `algo=` chooses, and a rule that the loops drive."""
 
-import copy
-import math
-from typing import Protocol, TypeAlias, TypeVar
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from embodied.data.experience import Experience
-from embodied.state import State, Stateful
-from embodied_policies.actor import Actor
+import embodied.algorithms
+from embodied.algorithms.learner import frozen_copy
+from embodied.seeding import Random
+from embodied.state import Composite
+from embodied_envs.schema import Range
+from embodied_policies.actor import Actor, Denoiser
+from embodied_policies.config import HeadConfig
 
 Metrics: TypeAlias = dict[str, Tensor]
-M = TypeVar("M", bound=nn.Module)
 
 
-class OffPolicyAlgorithm(Stateful, Protocol):
-    def explore(self, state: Tensor) -> Tensor:
-        """state (B, S) -> the next actions to execute, (B, H, A), in the task's units."""
+@dataclass(frozen=True)
+class AlgoConfig:
+    """A subclass in this package that gives `name` a value is a choice of `algo.name`."""
 
-    def warm_up(self, experience: Experience) -> Metrics:
-        """One update that leaves the policy as it is."""
+    from_scratch: ClassVar[bool] = False  # if so, the clone is only the policy to beat
 
-    def update(self, experience: Experience, progress: float) -> Metrics:
-        """One update. `progress` runs from 0 to 1 over the run."""
+    name: str = ""
+    gamma: Annotated[float, Range(0, 1, "[)")] = 0.99
+    dense_reward: bool = False
 
+    def __post_init__(self) -> None:
+        _ = self.head  # which checks its own settings
+
+    @property
+    def head(self) -> HeadConfig | None:
+        """The network that this method adds to a policy, if any."""
+        return None
+
+    @classmethod
+    def variants(cls) -> dict[str, Any]:
+        for module in pkgutil.iter_modules(embodied.algorithms.__path__):
+            importlib.import_module(f"embodied.algorithms.{module.name}")
+        found = {cls.name: cls} if cls.name else {}
+        for subclass in cls.__subclasses__():
+            found = subclass.variants() | found
+        return found
+
+
+class Move(NamedTuple):
+    actions: Tensor  # in the task's units
+    note: Tensor | None = None  # (B, N): what an on-policy update must know of how they were drawn
+
+
+class Algorithm(Composite, ABC):
+    """A state is (B, S), in the task's units."""
+
+    corrects = False  # whether each planned action must pass through `correct`
+    random: Random
+
+    @abstractmethod
+    def explore(self, state: Tensor) -> Move:
+        """The next actions to practise, (B, H, A)."""
+
+    def correct(self, state: Tensor, action: Tensor) -> Move:
+        """What to execute, given the state at the moment that a planned `action`, (B, A), is due."""
+        return Move(action)
+
+    @abstractmethod
     def policy(self) -> Actor:
         """A copy of the policy to evaluate and ship."""
 
 
-class Learner:
-    """A network with its Adam optimiser, and a slow copy that follows it by Polyak averaging."""
-
-    def __init__(self, network: nn.Module, slow: nn.Module, learning_rate: float, max_norm: float) -> None:
-        self._network, self._slow = network, slow
-        self._weights, self._slow_weights = list(network.parameters()), list(slow.parameters())
-        self._optimizer = torch.optim.Adam(self._weights, learning_rate, fused=True)
-        self._learning_rate = learning_rate
-        self._max_norm = max_norm
-
-    def step(self, loss: Tensor, tau: float, rate_factor: float = 1.0) -> Tensor:
-        """Descend on `loss`, move the slow copy by `tau`, and return the gradient's norm before clipping."""
-        self._optimizer.param_groups[0]["lr"] = self._learning_rate * rate_factor
-        self._optimizer.zero_grad()
-        loss.backward()
-        norm = nn.utils.clip_grad_norm_(self._weights, self._max_norm, foreach=True)
-        self._optimizer.step()
-        follow(self._slow_weights, self._weights, tau)
-        return norm
-
-    def state_dict(self) -> State:
-        moments = self._optimizer.state_dict()["state"]
-        return {
-            "network": self._network.state_dict(),
-            "slow": self._slow.state_dict(),
-            "adam": {str(index): moment for index, moment in moments.items()},
-        }
-
-    def load_state_dict(self, state: State, /) -> None:
-        self._network.load_state_dict(state["network"])
-        self._slow.load_state_dict(state["slow"])
-        moments = {int(index): moment for index, moment in state["adam"].items()}
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
-
-
-@torch.no_grad()
-def follow(slow: list[nn.Parameter], fast: list[nn.Parameter], tau: float) -> None:
-    torch._foreach_lerp_([*slow], [*fast], tau)
-
-
-def averaging_rate(tau: float, updates: int) -> float:
-    """`tau`, raised early on so that an average spans at most about the last tenth of the updates."""
-    return max(tau, 9 / (9 + updates))
-
-
-def frozen_copy(module: M) -> M:
-    return copy.deepcopy(module).requires_grad_(False)
-
-
-def cosine_decay(progress: float, floor: float) -> float:
-    """From 1 at the start to `floor` at the end."""
-    return floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2
+def bare_copy(base: Actor, random: Random) -> Denoiser:
+    """The normaliser and sampler alone, frozen: an earlier run's critic is not this run's."""
+    assert isinstance(base, Denoiser)
+    actor = frozen_copy(base).to(random.device)
+    actor.critic, actor.best_of = None, 1
+    return actor

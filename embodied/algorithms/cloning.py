@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from embodied.algorithms.base import Learner, Metrics, averaging_rate, cosine_decay, frozen_copy
+from embodied.algorithms.base import Metrics
+from embodied.algorithms.learner import Learner, averaging_rate, cosine_decay, frozen_copy
 from embodied.data.replay import Chunks, Replay
 from embodied.seeding import Random
 from embodied.state import Composite
 from embodied_envs.schema import CountOrZero, Positive, Rate, Size
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,20 @@ class CloningConfig:
     tau: Rate = 0.005
 
 
-def cloning_loss(actor: Actor, batch: Chunks, random: Random) -> Tensor:
-    """The sampler's regression loss, over the actions that were executed."""
+def cloning_loss(actor: Denoiser, batch: Chunks, random: Random, weights: Tensor | None = None) -> Tensor:
+    """The sampler's regression loss, over the actions that were executed. `weights` are (B,)."""
     chunk = actor.normalizer.action(batch.actions, batch.state)
     noise, time = random.normal(*chunk.shape), random.uniform(len(chunk))
     error = actor.sampler.cloning_error(chunk, actor.normalizer.state(batch.state), noise, time)
-    return (error.mean(2) * batch.executed).sum() / batch.executed.sum()
+    counted = batch.executed if weights is None else batch.executed * weights[:, None]
+    return (error.mean(2) * counted).sum() / counted.sum()
 
 
 class Cloning(Composite):
     parts = ("learner", "random")
     values = ("updates",)
 
-    def __init__(self, config: CloningConfig, actor: Actor, random: Random) -> None:
+    def __init__(self, config: CloningConfig, actor: Denoiser, random: Random) -> None:
         self.config = config
         self.actor = actor
         self.average = frozen_copy(actor)
@@ -49,5 +51,5 @@ class Cloning(Composite):
         norm = self.learner.step(loss, tau, cosine_decay(progress, floor=0.1))
         return {"loss": loss.detach(), "gradient_norm": norm}
 
-    def policy(self) -> Actor:
+    def policy(self) -> Denoiser:
         return frozen_copy(self.average)

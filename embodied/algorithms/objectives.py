@@ -1,4 +1,4 @@
-"""Advantages, likelihood ratios and the clipped objective for PPO inside a denoising chain."""
+"""Advantages, likelihood ratios and losses, as plain functions of tensors."""
 
 import torch
 from torch import Tensor
@@ -36,8 +36,14 @@ def guarded_log_ratio(new: Chain, old: Chain) -> Tensor:
     return ((new.means - old.means) * noise).mean((2, 3)) / old.deviations.mean()
 
 
-def clipped_objective(log_ratio: Tensor, advantage: Tensor, clip: float) -> tuple[Tensor, Tensor]:
-    """PPO's loss for each path, (B,), and the fraction of ratios outside the clip range."""
+def clipped_objective(log_ratio: Tensor, advantage: Tensor, clip: float | Tensor) -> tuple[Tensor, Tensor]:
+    """PPO's loss for each path, (B,), from log-ratios (K, B), and the fraction of ratios clipped."""
     ratio = log_ratio.clamp(max=10).exp()
-    gain = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    near = ratio.clamp(max=1 + clip).clamp(min=1 - clip)
+    gain = torch.minimum(ratio * advantage, near * advantage)
     return -gain.mean(0), ((ratio - 1).abs() > clip).sum() / max(ratio.numel(), 1)
+
+
+def expectile_loss(gap: Tensor, expectile: float) -> Tensor:
+    """Least for the estimate that is that expectile of its targets. `gap` is target less estimate."""
+    return (torch.where(gap > 0, expectile, 1 - expectile) * gap.square()).mean()

@@ -5,23 +5,22 @@ slow policy draws a group of chains, the critic's value of each final chunk is t
 PPO moves every denoising step towards the chains that beat their group.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
 
 from embodied.algorithms import objectives
-from embodied.algorithms.base import Learner, Metrics, averaging_rate, cosine_decay, follow, frozen_copy
+from embodied.algorithms.base import Metrics, Move, bare_copy
 from embodied.algorithms.cloning import cloning_loss
-from embodied.algorithms.off_policy_config import OffPolicyConfig
+from embodied.algorithms.learner import Learner, follow, frozen_copy
+from embodied.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from embodied.data.experience import Experience
-from embodied.data.replay import Transitions
 from embodied.seeding import Random
-from embodied.state import Composite
 from embodied_envs.schema import Fraction, NonNegative, Positive, Range, Rate, Size
-from embodied_policies.actor import Actor
-from embodied_policies.config import CriticConfig, Few
+from embodied_policies.actor import Actor, Denoiser
+from embodied_policies.config import Few
 from embodied_policies.sampler import Chain, Sampler
 
 
@@ -29,19 +28,8 @@ from embodied_policies.sampler import Chain, Sampler
 class OGPOConfig(OffPolicyConfig):
     name: Literal["ogpo"] = "ogpo"
 
-    critic: CriticConfig = field(default_factory=CriticConfig)
-    critic_batch: Size = 128
-    critic_learning_rate: Positive = 5e-4
-    critic_tau: Rate = 0.05
-    return_chunks: Few = 3
-    success_share: Fraction = 0.25
-    failure_share: Fraction = 0.33
     target_samples: Few = 1
-
-    actor_learning_rate: Positive = 2e-4
     actor_tau: Rate = 0.05
-    average_tau: Rate = 0.002
-    final_rate: Fraction = 0.2
     sigma: Positive = 0.25
     states: Size = 64
     group: Annotated[int, Range(2, 256)] = 2
@@ -59,28 +47,25 @@ class OGPOConfig(OffPolicyConfig):
     chi2_weight: NonNegative = 0.0
     chi2_tau: Fraction = 0.0005
 
+    def build(self, base: Actor, random: Random) -> "OGPO":
+        return OGPO(self, base, random)
 
-class OGPO(Composite):
-    parts = ("actor_learner", "critic_learner", "average", "reference", "random")
-    values = ("advantage_square", "updates")
+
+class OGPO(OffPolicyAlgorithm[OGPOConfig]):
+    parts = (*OffPolicyAlgorithm.parts, "actor_learner", "average", "reference")
+    values = (*OffPolicyAlgorithm.values, "advantage_square")
 
     def __init__(self, config: OGPOConfig, base: Actor, random: Random) -> None:
-        self.config = config
-        self.random = random
-        self.slow = frozen_copy(base).to(random.device)
-        self.slow.critic, self.slow.best_of = None, 1  # an earlier run's critic is not this run's
-        self.actor = frozen_copy(self.slow).requires_grad_(True)
+        self.slow = bare_copy(base, random)
+        super().__init__(config, self.slow, self.slow.chunk, random)
+        self.actor = frozen_copy(self.slow)
         self.average = frozen_copy(self.slow.sampler)
         self.reference = frozen_copy(self.slow.sampler)
-        self.critic = base.make_critic(config.critic, scale=0.5 / (1 - config.gamma)).to(random.device)
-        self.target = frozen_copy(self.critic)
         self.actor_learner = Learner(self.actor, self.slow, config.actor_learning_rate, max_norm=1.0)
-        self.critic_learner = Learner(self.critic, self.target, config.critic_learning_rate, max_norm=10.0)
         self.advantage_square: Tensor | None = None
-        self.updates = 0
         self._acting = self._acting_with(self.slow.sampler)
 
-    def _acting_with(self, sampler: Sampler) -> Actor:
+    def _acting_with(self, sampler: Sampler) -> Denoiser:
         acting = frozen_copy(self.slow)
         acting.sampler = sampler
         acting.choose_with(self.target, self.config.best_of)
@@ -90,44 +75,20 @@ class OGPO(Composite):
         return frozen_copy(self._acting_with(self.average))
 
     @torch.no_grad()
-    def explore(self, state: Tensor) -> Tensor:
+    def explore(self, state: Tensor) -> Move:
         shape = (len(state) * self._acting.best_of, *self.slow.noise_shape)
         start, noise = self.random.normal(*shape), self.random.normal(self.slow.sampler.steps, *shape)
-        actions: Tensor = self._acting(state, start, noise, self.config.sigma)
-        return actions
+        return Move(self._acting(state, start, noise, self.config.sigma))
 
-    def warm_up(self, experience: Experience) -> Metrics:
-        return self._update_critic(experience, 1.0)
-
-    def update(self, experience: Experience, progress: float) -> Metrics:
-        rate_factor = cosine_decay(progress, self.config.final_rate)
-        return self._update_critic(experience, rate_factor) | self._update_actor(experience, rate_factor)
-
-    def _update_critic(self, experience: Experience, rate_factor: float) -> Metrics:
-        config, normalizer, chunk = self.config, self.slow.normalizer, self.slow.config.chunk
-        batch = experience.transitions(
-            config.critic_batch,
-            config.success_share,
-            config.failure_share,
-            chunk,
-            chunk * config.return_chunks,
-        )
-        target = self.td_target(batch).clamp(*experience.reward.value_bounds())
-        values = self.critic(normalizer.state(batch.state), normalizer.action(batch.actions, batch.state))
-        loss = ((values - target) / self.critic.scale).square().mean()
-        norm = self.critic_learner.step(loss, config.critic_tau, rate_factor)
-        return {"critic_loss": loss.detach(), "critic_gradient_norm": norm, "value": values.detach().mean()}
-
-    @torch.no_grad()
-    def td_target(self, batch: Transitions) -> Tensor:
+    def next_value(self, state: Tensor) -> Tensor:
         """The ensemble's mean at the slow policy's next chunk, averaged over `target_samples` of them."""
         samples = self.config.target_samples
-        features = self.slow.normalizer.state(batch.next_state).repeat_interleave(samples, 0)
+        features = self.features(state).repeat_interleave(samples, 0)
         chunk = self.slow.sampler.denoise(self.random.normal(len(features), *self.slow.noise_shape), features)
         values: Tensor = self.target(features, self.slow.executed(chunk))
-        return batch.reward + batch.discount * values.mean(0).view(-1, samples).mean(1)
+        return values.mean(0).view(-1, samples).mean(1)
 
-    def _update_actor(self, experience: Experience, rate_factor: float) -> Metrics:
+    def update_actor(self, experience: Experience, rate_factor: float) -> Metrics:
         config = self.config
         losses: list[Tensor] = []
         metrics: Metrics = {}
@@ -142,16 +103,15 @@ class OGPO(Composite):
         if losses:
             total = torch.stack(losses).sum()
             metrics["actor_gradient_norm"] = self.actor_learner.step(total, config.actor_tau, rate_factor)
-        self.updates += 1
         weights = list(self.actor.sampler.parameters())
-        follow(list(self.average.parameters()), weights, averaging_rate(config.average_tau, self.updates))
+        follow(list(self.average.parameters()), weights, self.average_rate())
         if config.chi2_weight:
             follow(list(self.reference.parameters()), weights, config.chi2_tau)
         return metrics
 
     def policy_gradient(self, state: Tensor) -> tuple[Tensor, Metrics]:
         config = self.config
-        features = self.slow.normalizer.state(state).repeat_interleave(config.group, 0)
+        features = self.features(state).repeat_interleave(config.group, 0)
         old = self._draw_groups(features)
         advantage, size = self._advantage(old, features)
         used = advantage.nonzero().squeeze(1)  # the others have no gradient

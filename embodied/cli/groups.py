@@ -41,5 +41,8 @@ def compose(verb: str, choices: Mapping[str, str]) -> dict[str, Any]:
     with hydra.initialize_config_dir(str(config_folder()), version_base="1.3"):
         composed = hydra.compose(verb, [f"{group}={choice}" for group, choice in choices.items()])
     settings = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
-    # A task's file may also say how to train on it, which the other verbs have no use for.
+    # A task's file may also say how to train on it, in general and with each method that was tuned on it.
+    tuned = settings.pop("tuned", {})
+    if "algo" in settings:
+        settings["algo"] = tuned.get(settings["algo"]["name"], {}) | settings["algo"]
     return {key: value for key, value in settings.items() if verb == "train" or key in groups_of(verb)}

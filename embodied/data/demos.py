@@ -28,9 +28,13 @@ EpisodeCount = Annotated[int, Range(1, 100_000)]
 @dataclass(frozen=True)
 class DemosConfig(ReadOptions):
     path: str | None = None
-    episodes: EpisodeCount | None = None  # None: all in `path`, or DEFAULT_EPISODES from the expert
+    episodes: Annotated[int, Range(0, 100_000)] | None = None  # None: all in `path`, or DEFAULT_EPISODES
     noise: NonNegative = 0.3
     held_out: Annotated[float, Range(0, 1, "[)")] = 0.1  # the share that task=none chooses its policy on
+
+    def __post_init__(self) -> None:
+        if self.episodes == 0 and self.path is not None:
+            raise UserError("demos.episodes=0 would read nothing from demos.path. Leave one of them out.")
 
 
 class NoisyExpert:

@@ -41,11 +41,35 @@ class Experience(Composite):
         self.successes, self.failures = (kept[kept >= oldest] for kept in (self.successes, self.failures))
 
     def transitions(
-        self, count: int, success_share: float, failure_share: float, chunk: int, horizon: int
+        self,
+        count: int,
+        success_share: float,
+        failure_share: float,
+        chunk: int,
+        horizon: int,
+        demo_share: float = 0.0,
     ) -> Transitions:
-        good = round(count * success_share) if len(self.successes) else 0
-        rows = np.append(self._draw(count - good, failure_share), self._pick(self.successes, good))
-        return self.replay.transitions(rows, chunk, horizon, self.reward.gamma, self.random.device)
+        """The other two shares are of what the demonstrations leave."""
+        sources = []
+        if shown := self._from_demos(count, demo_share):
+            sources.append((self.demos, self.demos.draw(shown, self.random)))
+        if own := count - shown:
+            good = round(own * success_share) if len(self.successes) else 0
+            rows = np.append(self._draw(own - good, failure_share), self._pick(self.successes, good))
+            sources.append((self.replay, rows))
+        gamma, device = self.reward.gamma, self.random.device
+        batches = [source.transitions(rows, chunk, horizon, gamma, device) for source, rows in sources]
+        return Transitions(*map(torch.cat, zip(*batches, strict=True)))
+
+    def chunks(self, count: int, chunk: int, demo_share: float) -> Chunks:
+        """Uniformly, good or bad."""
+        shown = self._from_demos(count, demo_share)
+        batches = [
+            source.chunks(source.draw(rows, self.random), chunk, self.random.device)
+            for source, rows in ((self.demos, shown), (self.replay, count - shown))
+            if rows
+        ]
+        return Chunks(*map(torch.cat, zip(*batches, strict=True)))
 
     def states(self, count: int, failure_share: float) -> torch.Tensor:
         return self.replay.chunks(self._draw(count, failure_share), 1, self.random.device).state
@@ -67,6 +91,9 @@ class Experience(Composite):
             rows = self.demos.draw(count - from_successes, self.random)
             batches.append(self.demos.chunks(rows, chunk, self.random.device))
         return Chunks(*map(torch.cat, zip(*batches, strict=True)))
+
+    def _from_demos(self, count: int, share: float) -> int:
+        return round(count * share) if len(self.demos) else 0
 
     def _draw(self, count: int, failure_share: float) -> Array:
         """Uniform rows, and up to `failure_share` from recent failures: the more, the rarer they have become.

@@ -9,6 +9,7 @@ import numpy as np
 
 from embodied.data.dataset import Dataset
 from embodied.data.source import some
+from embodied.text import printable
 from embodied_envs.errors import UserError
 from embodied_envs.spec import Array
 
@@ -138,5 +139,4 @@ def format_inspection(result: dict[str, Any]) -> str:
         if result["suspicious"]
         else ["Nothing suspicious."]
     )
-    # The text comes from a file, and control characters in it would be commands to the terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))

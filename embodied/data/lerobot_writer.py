@@ -30,19 +30,14 @@ UNKNOWN_FPS = 30  # LeRobot needs a rate; our side file records that there was n
 QUANTILES = (1, 10, 50, 90, 99)
 
 
-def require_empty(out: Path) -> None:
-    """Refuse a place where writing would replace something. Call it before collecting, to fail early."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} already exists and is not an empty folder. Choose another.")
-
-
 def write_dataset(dataset: Dataset, out: Path, progress: Callable[[int], None] = lambda _: None) -> None:
     """`out` appears whole or not at all. `progress` is told how many episodes are done."""
     _check(dataset)
     target = out.resolve()
     partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        require_empty(out)
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise UserError(f"{out} already exists and is not an empty folder. Choose another.")
         (partial / "meta").mkdir(parents=True)
         _write(dataset, partial, progress)
         for file in partial.rglob("*"):

@@ -1,7 +1,7 @@
 """Episodes stored step by step in a ring, and sampled as action chunks that start at any step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,13 @@ class Transitions(NamedTuple):
     next_state: Tensor  # (B, S)
 
 
+class Annotation(NamedTuple):
+    """Values to store after each state, computed once from all the states of its episode."""
+
+    size: int
+    compute: Callable[[Array], Array]
+
+
 class Replay:
     """An episode of T steps takes T + 1 rows; the last holds only its final observation.
 
@@ -40,13 +47,17 @@ class Replay:
     forward, and the oldest rows are overwritten first, so what is left of an old episode stays usable.
     """
 
-    def __init__(self, spec: Spec, capacity: int, history: int = 1) -> None:
+    def __init__(
+        self, spec: Spec, capacity: int, history: int = 1, annotation: Annotation | None = None
+    ) -> None:
         self.spec = spec
         self.history = history
         self.capacity = capacity
         self.written = 0
+        self._annotation = annotation
+        width = history * spec.state_size + (annotation.size if annotation else 0)
         self._columns: dict[str, Array] = {
-            "state": np.zeros((capacity, history * spec.state_size), np.float32),
+            "state": np.zeros((capacity, width), np.float32),
             "action": np.zeros((capacity, len(spec.actions)), np.float32),
             "reward": np.zeros(capacity, np.float32),
             "steps_left": np.zeros(capacity, np.int32),
@@ -58,8 +69,10 @@ class Replay:
         return 4 * (history * spec.state_size + len(spec.actions) + 2) + 1
 
     @classmethod
-    def of(cls, spec: Spec, episodes: Sequence[Episode], history: int = 1) -> "Replay":
-        replay = cls(spec, sum(len(episode) + 1 for episode in episodes), history)
+    def of(
+        cls, spec: Spec, episodes: Sequence[Episode], history: int = 1, annotation: Annotation | None = None
+    ) -> "Replay":
+        replay = cls(spec, sum(len(episode) + 1 for episode in episodes), history, annotation)
         for episode in episodes:
             replay.add(episode)
         return replay
@@ -70,8 +83,11 @@ class Replay:
     def add(self, episode: Episode) -> range:
         """Store an episode, and return the rows of its steps."""
         steps = len(episode)
+        states = every_state(self.spec.flatten(episode.observations), self.history)
+        if self._annotation is not None:
+            states = np.concatenate([states, self._annotation.compute(states)], axis=1)
         columns = {
-            "state": every_state(self.spec.flatten(episode.observations), self.history),
+            "state": states,
             "action": np.pad(episode.actions, ((0, 1), (0, 0))),
             "reward": np.pad(episode.rewards, (0, 1)),
             "steps_left": np.arange(steps, -1, -1),

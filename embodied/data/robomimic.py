@@ -1,6 +1,5 @@
 """robomimic and robosuite HDF5: a group for each episode under data/, and masks under mask/."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,6 +14,7 @@ from embodied.data.frames import LazyFrames, is_image
 from embodied.data.guards import Budget, json_object, reading, require_episode_count
 from embodied.data.robosuite_states import add_rebuilt_observations
 from embodied.data.source import Source, Take, some
+from embodied.text import natural_order
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.spec import Array
 
@@ -105,7 +105,7 @@ def _demos(path: Path, file: Any, mask: str | None, budget: Budget) -> list[str]
             raise UserError(f"{path}: mask '{mask}' lists episodes that are not there: {some(absent)}.")
         demos = chosen
     # HDF5 lists names alphabetically, which puts demo_10 before demo_2.
-    return sorted(demos, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return sorted(demos, key=natural_order)
 
 
 def _environment(path: Path, attributes: Any) -> tuple[str | None, dict[str, Any]]:

@@ -16,15 +16,17 @@ from embodied.evaluation.comparison import Comparison, Group
 from embodied.evaluation.discovery import gather
 from embodied.evaluation.findings import Section
 from embodied.evaluation.results import Tally
-from embodied.evaluation.text import counted, file_names, for_markdown, for_spreadsheet, printable
 from embodied.outputs import output_folder
+from embodied.text import counted, file_names, for_markdown, for_spreadsheet, printable
 from embodied_envs.errors import UserError
 from embodied_envs.files import write_text
 from embodied_envs.schema import Seed
 
+MOST_BANDS = 4
 CURVES = (
     "Each line is the mean over training seeds on the validation starts, and its band a 95% interval across "
-    "them. A line from one seed has no band. Wall time includes demonstrations, cloning and validation."
+    f"them. There is no band for one seed, or among more than {MOST_BANDS} lines. Wall time includes "
+    "demonstrations, cloning and validation."
 )
 MAX_VERDICTS = 8  # at the head of the page; the tables hold them all
 
@@ -151,15 +153,16 @@ def _plots(comparison: Comparison) -> Iterator[Plot]:
         comparison.tasks.items(), file_names(list(comparison.tasks)), strict=True
     ):
         title, percent = printable(f"{task}: {groups[0].metric}"), groups[0].metric == "success"
-        by_step, by_time = zip(*(_lines(g, comparison.methods.index(g.method)) for g in groups), strict=True)
+        lines = [_lines(g, comparison.methods.index(g.method), len(groups) <= MOST_BANDS) for g in groups]
+        by_step, by_time = zip(*lines, strict=True)
         if any(line.points for line in by_step):
             yield Plot(f"{name}-steps.svg", title, "env steps", by_step, percent)
             yield Plot(f"{name}-time.svg", title, "wall time, minutes", by_time, percent)
 
 
-def _lines(group: Group, colour: int) -> tuple[Series, Series]:
+def _lines(group: Group, colour: int, banded: bool) -> tuple[Series, Series]:
     curve, limits = list(group.curve()), (0, 1) if group.metric == "success" else ()
-    band = [ends for *_, estimate in curve if (ends := estimate.interval(*limits))]
+    band = [ends for *_, estimate in curve if banded and (ends := estimate.interval(*limits))]
     name = printable(f"{group.method} ({counted(sum(bool(r.curve) for r in group.results), 'seed')})")
     return (
         Series(name, [(step, estimate.mean) for step, _, estimate in curve], band, colour),

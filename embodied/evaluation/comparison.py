@@ -8,7 +8,8 @@ import numpy as np
 
 from embodied.evaluation.inference import Estimate
 from embodied.evaluation.methods import method_names
-from embodied.evaluation.results import METRICS, Metric, Result
+from embodied.evaluation.results import Metric, Result
+from embodied.training.metrics import METRICS
 from embodied_envs.spec import Array
 
 
@@ -40,12 +41,16 @@ class Group:
             np.array([(p.step, p.wall_seconds, p.value(self.metric), p.noise(self.metric)) for p in curve]).T
             for curve in curves
         ]
-        for step in sorted({point.step for curve in curves for point in curve}):
-            if all(curve[0].step <= step <= curve[-1].step for curve in curves):
-                seconds, values, noise = (
-                    [float(np.interp(step, each[0], each[row])) for each in columns] for row in (1, 2, 3)
-                )
-                yield step, fmean(seconds), Estimate.of(values, fmean(noise))
+        steps = sorted({point.step for curve in curves for point in curve})
+        steps = [step for step in steps if all(curve[0].step <= step <= curve[-1].step for curve in curves)]
+        if any(len(curve) > 1 and curve[1].step == 0 for curve in curves):  # the clone, then offline learning
+            _, seconds, values, noise = np.array([each[:, 0] for each in columns]).T.tolist()
+            yield 0, fmean(seconds), Estimate.of(values, fmean(noise))
+        for step in steps:
+            seconds, values, noise = (
+                [float(np.interp(step, each[0], each[row])) for each in columns] for row in (1, 2, 3)
+            )
+            yield step, fmean(seconds), Estimate.of(values, fmean(noise))
 
 
 @dataclass(frozen=True)

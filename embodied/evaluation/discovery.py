@@ -3,13 +3,13 @@
 import glob
 import math
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from embodied.evaluation.eval_file import EVAL, Outcome
 from embodied.evaluation.results import NothingToCompare, Result, Tally, is_run, read_result
+from embodied.text import natural_order
 from embodied.training.summary import SUMMARY
 from embodied_envs.errors import UserError
 
@@ -50,7 +50,7 @@ def _folders(path: Path) -> list[Path]:
         raise UserError(f"{path} does not exist, and matches nothing.{hint}")
     if not found:
         raise UserError(f"{path} holds no run or evaluation: there is no {SUMMARY} or {EVAL} in or under it.")
-    return sorted(found, key=lambda folder: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(folder)))
+    return sorted(found, key=lambda folder: natural_order(str(folder)))
 
 
 def _search(folder: Path, visited: set[Path]) -> Iterator[Path]:

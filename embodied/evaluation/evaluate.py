@@ -11,10 +11,10 @@ import torch
 from embodied.data.demos import EpisodeCount
 from embodied.evaluation.eval_file import write_eval
 from embodied.evaluation.scores import Scores, play
-from embodied.evaluation.text import file_names
 from embodied.outputs import output_folder
 from embodied.progress import Progress
 from embodied.seeding import Starts
+from embodied.text import file_names
 from embodied_envs.errors import UserError
 from embodied_envs.registry import EnvCount, TaskConfig, open_tasks
 from embodied_envs.schema import Seed

@@ -17,7 +17,7 @@ from embodied.evaluation.methods import differences
 from embodied.evaluation.results import Tally
 from embodied.evaluation.scores import sign_test, wilson_interval
 from embodied.evaluation.tables import ABSENT, Table, figure, span
-from embodied.evaluation.text import counted
+from embodied.text import counted
 
 PROSE = ("Task", "Method", "Against", "Measure", "Test", "Reading", "Run", "Against run", "Settings")
 ONE_SEED = "one training seed cannot tell"

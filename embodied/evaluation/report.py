@@ -12,13 +12,19 @@ from embodied.evaluation.charts import Series, chart
 from embodied.evaluation.video import Video
 from embodied_envs.files import read_text, write_text
 
-POLICIES = {"base": "Cloned", "last": "Last iterate", "final": "Shipped"}
 DIAGNOSTICS = {
     "value": "Critic's mean value",
     "critic_loss": "Critic loss",
     "clipped_fraction": "Fraction of ratios clipped",
     "bc_loss": "Cloning loss while finetuning",
+    "entropy": "Entropy of the head",
+    "temperature": "Temperature",
 }
+
+
+def policy_labels(summary: Mapping[str, Any]) -> dict[str, str]:
+    base = "Cloned" if summary.get("start", "clone") == "clone" else "Untrained"
+    return {"base": base, "last": "Last iterate", "final": "Shipped"}
 
 
 def write_report(
@@ -39,6 +45,7 @@ def write_report(
 
     first = ("Return", "mean_return") if summary["base"]["ci95"] is None else ("Success", "success_rate")
     diagnostics = [chart(title, "env steps", [curve("train", key)]) for key, title in DIAGNOSTICS.items()]
+    diagnostics.append(chart("Critic loss, offline", "updates", [curve("offline", "critic_loss")]))
     held_out = chart("Action error on held-out episodes", "updates", [curve("validation", "action_error")])
     minutes, seconds = divmod(round(summary["wall_seconds"]), 60)
     texts = {
@@ -60,11 +67,11 @@ def write_report(
 
 
 def _test(summary: Mapping[str, Any], video: Video) -> str:
-    cards = "".join(_card(label, summary[key]) for key, label in POLICIES.items())
+    cards = "".join(_card(label, summary[key]) for key, label in policy_labels(summary).items())
     image = ""
     if video.webp is not None:
         source = f"data:image/webp;base64,{b64encode(video.webp).decode()}"
-        image = f'<img src="{source}" alt="Video of the cloned and the shipped policy, side by side">'
+        image = f'<img src="{source}" alt="Video of the policy before and after, side by side">'
     return f"""<div class="cards">{cards}</div>
 <p class="note">Each policy was scored on the same {summary["final"]["episodes"]:,} test starts, which neither
 training nor validation used. Validation chose the policy from env step {summary["shipped_step"]:,}.</p>

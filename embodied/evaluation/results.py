@@ -11,13 +11,13 @@ from embodied.data.guards import known_fields
 from embodied.evaluation.eval_file import EVAL, Figure, Outcome, read_eval
 from embodied.evaluation.scores import Z95
 from embodied.settings_file import read_settings
+from embodied.training.metrics import METRICS
 from embodied.training.run import CONFIG
 from embodied.training.summary import SUMMARY, SUMMARY_FORMAT
 from embodied_envs.errors import UserError
 from embodied_envs.files import read_text, read_versioned_json
 from embodied_envs.schema import Count, CountOrZero, Fraction, Seed
 
-METRICS = "metrics.jsonl"
 OPEN_MAPPINGS = ("task.kwargs", "demos.keys", "demos.units")  # where an absent key is a difference
 
 Metric = Literal["success", "return"]

@@ -32,21 +32,19 @@ class Selection(Composite):
             self.best, self.step, self.weights = score, step, actor.state_dict()
 
 
-def verdict(base: Sequence[Episode], final: Sequence[Episode], step: int, steps: int) -> str:
-    """In words, from the clone's and the shipped policy's episodes on the same test starts."""
-    if steps == 0:
-        return "No finetuning was asked for, so the cloned policy is shipped."
-    if step == 0:
-        return "Finetuning did not help: nothing beat the cloned policy in validation, so that is shipped."
+def verdict(base: Sequence[Episode], final: Sequence[Episode] | None, start: str = "clone") -> str:
+    """In words, from two policies' episodes on the same test starts. No `final` means `start` is shipped."""
+    if final is None:
+        return f"Finetuning did not help: nothing beat the {start} in validation, so that is shipped."
     outcome = episode_return if base[0].success is None else lambda episode: float(bool(episode.success))
     gains = [outcome(after) - outcome(before) for before, after in zip(base, final, strict=True)]
     wins, losses = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
-    counts = f"did better than the clone on {wins} of {len(gains)} test starts and worse on {losses}"
+    counts = f"did better than the {start} on {wins} of {len(gains)} test starts and worse on {losses}"
     if sign_test(wins, losses) >= 0.05:
         return f"Finetuning did not clearly help: the shipped policy {counts}, which is within noise."
     if wins > losses and sum(gains) > 0:
         return f"Finetuning helped: the shipped policy {counts}."
     return (
         f"Finetuning did not help: the policy that validation chose {counts}, with {Scores.of(final)}. "
-        "Use the clone in base/, and raise eval.validation_episodes."
+        f"Use the {start} in base/, and raise eval.validation_episodes."
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-from embodied.evaluation.text import for_markdown, printable
+from embodied.text import for_markdown, printable
 
 ABSENT = "–"
 

@@ -25,9 +25,16 @@ class Video:
 
 
 def film(
-    task: TaskConfig, before: Sequence[Episode], after: Sequence[Episode], poll: Callable[[], None]
+    task: TaskConfig,
+    before: Sequence[Episode],
+    after: Sequence[Episode],
+    start: str,
+    poll: Callable[[], None],
 ) -> Video:
-    """Replay a few test starts side by side. `poll` is called while waiting, and may raise to stop."""
+    """Replay a few test starts side by side. `start` names the policy of `before`.
+
+    `poll` is called while waiting, and may raise to stop.
+    """
     pairs = list(zip(before, after, strict=True))
     failures = [pair for pair in pairs if pair[0].success is False]
     shown = (failures or pairs)[:EPISODES]
@@ -51,8 +58,8 @@ def film(
             child.kill()
             child.wait()
         if child.returncode == 0:
-            which = " on which the clone failed" if failures else ""
-            caption = f"The first test starts{which}. Left: the clone. Right: the shipped policy."
+            which = f" on which the {start} failed" if failures else ""
+            caption = f"The first test starts{which}. Left: the {start}. Right: the shipped policy."
             return Video(output.read_bytes(), caption)
         log.seek(0)
         cause = (log.read().strip().splitlines() or ["the renderer stopped or ran out of time"])[-1]

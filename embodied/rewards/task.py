@@ -1,6 +1,7 @@
 """The learner's reward, from what the task reports."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -8,18 +9,25 @@ import numpy as np
 
 from embodied.state import Composite
 from embodied_envs.episode import Episode
+from embodied_envs.spec import Array
 from embodied_envs.task import Progress
 
 
 class TaskReward(Composite, ABC):
-    """Rewards come out near 1 in size, so that one set of learning settings suits every task."""
+    """Unless dense, rewards come out near 1 in size, so that one set of settings suits every task."""
 
     def __init__(self, gamma: float) -> None:
         self.gamma = gamma
 
     @abstractmethod
+    def rewards(self, own: Array, terminated: bool, success: bool | None) -> Array:
+        """From the task's own rewards in an episode so far, and how things stand after the last."""
+
     def label(self, episode: Episode) -> Episode:
         """The episode with the learner's rewards, and with `success` saying if it is worth cloning."""
+        terminated = episode.terminated or bool(episode.success)  # a dataset may say only the second
+        rewards = self.rewards(episode.rewards, terminated, episode.success)
+        return dataclasses.replace(episode, rewards=rewards, terminated=terminated)
 
     @abstractmethod
     def value_bounds(self) -> tuple[float, float]:
@@ -37,17 +45,34 @@ class SuccessReward(TaskReward):
         super().__init__(gamma)
         self._progress = progress
 
-    def label(self, episode: Episode) -> Episode:
-        done = np.zeros(len(episode)) if self._progress is None else self._progress(episode.rewards)
-        rewards = -np.cbrt(1 - done.clip(0, 1)).astype(np.float32)
-        if episode.success:
+    def rewards(self, own: Array, terminated: bool, success: bool | None) -> Array:
+        done = np.zeros(len(own)) if self._progress is None else self._progress(own)
+        rewards: Array = -np.cbrt(1 - done.clip(0, 1)).astype(np.float32)
+        if success:
             rewards[-1] = 0.0
-        elif episode.terminated:
+        elif terminated:
             rewards[-1] = -1 / (1 - self.gamma)
-        return dataclasses.replace(episode, rewards=rewards)
+        return rewards
 
     def value_bounds(self) -> tuple[float, float]:
         return -1 / (1 - self.gamma), 0.0
+
+
+class DenseReward(TaskReward):
+    """The task's own reward, unscaled, although it has a success signal.
+
+    Success ends an episode, which a positive reward would teach a learner to put off. So a positive last
+    reward is counted as going on for ever.
+    """
+
+    def rewards(self, own: Array, terminated: bool, success: bool | None) -> Array:
+        rewards = own.copy()
+        if success:
+            rewards[-1] += max(rewards[-1], 0) * self.gamma / (1 - self.gamma)
+        return rewards
+
+    def value_bounds(self) -> tuple[float, float]:
+        return -math.inf, math.inf
 
 
 class ScaledReward(TaskReward):
@@ -65,8 +90,11 @@ class ScaledReward(TaskReward):
         self.lowest = self.highest = 0.0
         self.returns = [float(episode.rewards.sum()) for episode in sample]
 
+    def rewards(self, own: Array, terminated: bool, success: bool | None) -> Array:
+        return own / np.float32(self.scale)
+
     def label(self, episode: Episode) -> Episode:
-        rewards = episode.rewards / np.float32(self.scale)
+        rewards = self.rewards(episode.rewards, episode.terminated, None)
         self.lowest = min(self.lowest, float(rewards.min()))
         self.highest = max(self.highest, float(rewards.max()))
         total = float(episode.rewards.sum())

@@ -1,9 +1,12 @@
 """Training episodes from a batch of envs, each playing out its own action chunk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from embodied.algorithms.base import Algorithm, Move
 from embodied.seeding import Starts
 from embodied.state import State
 from embodied_envs.episode import Episode
@@ -12,6 +15,11 @@ from embodied_envs.rollout import Rollout
 from embodied_envs.spec import Array
 from embodied_envs.task import Task
 from embodied_policies.history import latest_state
+
+
+class Played(NamedTuple):
+    episode: Episode
+    notes: Array  # one row for each `Move` that had a note
 
 
 class Collector:
@@ -26,32 +34,62 @@ class Collector:
         self._started = 0
         self._rollouts: dict[int, Rollout] = {}
         self._planned: dict[int, Array] = {}  # the rest of each env's chunk
+        self._notes: dict[int, list[Array]] = {}
 
-    def step(self, plan: Callable[[Array], Array], at_most: int) -> list[Episode]:
-        """Step up to `at_most` envs once, and return the episodes that end.
+    def __len__(self) -> int:
+        return len(self._tasks)
 
-        `plan` maps states (B, S) to chunks (B, H, A).
-        """
-        active = range(min(at_most, len(self._tasks)))
-        for index in active:
-            if index not in self._rollouts:
-                (seed,) = Starts.TRAIN.seeds(self._seed, 1, first=self._started)
-                self._rollouts[index], self._planned[index] = Rollout(self._tasks[index], seed), np.zeros(0)
-                self._started += 1
+    def step(self, algorithm: Algorithm, at_most: int) -> list[Played]:
+        """Step up to `at_most` envs once, and return the episodes that end."""
+
+        def tensor(rows: Iterable[Array]) -> torch.Tensor:
+            return torch.from_numpy(np.stack(list(rows))).to(algorithm.random.device)
+
+        active = self._start(min(at_most, len(self)))
         if waiting := [index for index in active if not len(self._planned[index])]:
-            chunks = plan(np.stack([self._state(self._rollouts[index]) for index in waiting]))
-            if not np.isfinite(chunks).all():
-                raise DivergenceError("Training diverged: the policy's actions became NaN.")
-            self._planned.update(zip(waiting, chunks, strict=True))
-        Rollout.advance([self._rollouts[i] for i in active], [self._planned[i][0] for i in active])
-        self.steps += len(active)
-        finished = []
+            move = algorithm.explore(tensor(self._state(self._rollouts[index]) for index in waiting))
+            self._planned.update(zip(waiting, self._noted(waiting, move), strict=True))
+        actions = np.stack([self._planned[index][0] for index in active])
         for index in active:
             self._planned[index] = self._planned[index][1:]
-            if (episode := self._rollouts[index].episode) is not None:
-                finished.append(episode)
-                del self._rollouts[index]
-        return finished
+        if algorithm.corrects:
+            actions = self._noted(
+                active, algorithm.correct(tensor(self.states(len(active))), tensor(actions))
+            )
+        return [
+            Played(rollout.episode, np.array(self._notes[index]))
+            for index, rollout in enumerate(self.advance(actions))
+            if rollout.episode is not None
+        ]
+
+    def states(self, count: int) -> Array:
+        """Of the first `count` envs, each of which begins an episode if it has none."""
+        return np.stack([self._state(self._rollouts[index]) for index in self._start(count)])
+
+    def advance(self, actions: Array) -> list[Rollout]:
+        """Step the first envs, one for each action. Those whose rollout now has an episode have ended."""
+        if not np.isfinite(actions).all():
+            raise DivergenceError("Training diverged: the policy's actions became NaN.")
+        rollouts = [self._rollouts[index] for index in range(len(actions))]
+        Rollout.advance(rollouts, list(actions))
+        self.steps += len(rollouts)
+        self._rollouts = {index: each for index, each in self._rollouts.items() if each.episode is None}
+        return rollouts
+
+    def _start(self, count: int) -> range:
+        for index in range(count):
+            if index not in self._rollouts:
+                (seed,) = Starts.TRAIN.seeds(self._seed, 1, first=self._started)
+                self._rollouts[index] = Rollout(self._tasks[index], seed)
+                self._planned[index], self._notes[index] = np.zeros(0), []
+                self._started += 1
+        return range(count)
+
+    def _noted(self, indices: Sequence[int], move: Move) -> Array:
+        if move.note is not None:
+            for index, note in zip(indices, move.note.cpu().numpy(), strict=True):
+                self._notes[index].append(note)
+        return move.actions.cpu().numpy()
 
     def _state(self, rollout: Rollout) -> Array:
         recent = [rollout.task.task_spec.flatten(signals) for signals in rollout.signals[-self._history :]]
@@ -64,6 +102,7 @@ class Collector:
                 "actions": np.array(rollout.actions),
                 "state": self._state(rollout),
                 "planned": self._planned[index],
+                "notes": np.array(self._notes[index]),
             }
             for index, rollout in self._rollouts.items()
         }
@@ -73,12 +112,13 @@ class Collector:
         """Bring each env back by resetting it to its seed and repeating its actions."""
         self.steps, self._started = state["steps"], state["started"]
         for key, saved in state["envs"].items():
-            rollout = Rollout(self._tasks[int(key)], saved["seed"])
+            index, rollout = int(key), Rollout(self._tasks[int(key)], saved["seed"])
             for action in saved["actions"]:
                 if rollout.episode is None:
                     Rollout.advance([rollout], [action])
             if rollout.episode is None and np.array_equal(self._state(rollout), saved["state"]):
-                self._rollouts[int(key)], self._planned[int(key)] = rollout, saved["planned"]
+                self._rollouts[index] = rollout
+                self._planned[index], self._notes[index] = saved["planned"], list(saved["notes"])
         if len(self._rollouts) < len(state["envs"]):
             self._warn(
                 "The env did not repeat itself from the same seed and actions, so its unfinished episodes "

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from embodied.algorithms.base import AlgoConfig
 from embodied.algorithms.cloning import CloningConfig
+from embodied.algorithms.iql import IQLConfig
 from embodied.algorithms.ogpo import OGPOConfig
 from embodied.data.demos import DemosConfig, EpisodeCount
 from embodied_envs.registry import EnvCount, TaskConfig
@@ -46,7 +48,7 @@ class ReportConfig:
 class TrainConfig:
     task: TaskConfig
     policy: PolicyConfig = field(default_factory=PolicyConfig)
-    algo: OGPOConfig = field(default_factory=OGPOConfig)
+    algo: AlgoConfig = field(default_factory=OGPOConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     demos: DemosConfig = field(default_factory=DemosConfig)
     bc: CloningConfig = field(default_factory=CloningConfig)
@@ -61,3 +63,7 @@ class TrainConfig:
     device: str = "cpu"
     threads: Annotated[int, Range(1, 256)] = 1
     out: str | None = None
+
+    @property
+    def finetunes(self) -> bool:
+        return self.steps > 0 or isinstance(self.algo, IQLConfig)

@@ -14,8 +14,10 @@ from embodied.training.config import LoggerConfig
 from embodied_envs.errors import DivergenceError, UserError
 from embodied_envs.files import write_text
 
+METRICS = "metrics.jsonl"
+
 Row: TypeAlias = dict[str, Any]
-"""`stage` (clone, train, validation or test), `step`, `wall_seconds` and the stage's own figures."""
+"""`stage` (clone, offline, train, validation or test), `step`, `wall_seconds` and the stage's own figures."""
 
 
 class Averages(Composite):
@@ -43,7 +45,7 @@ class MetricsLog:
 
     def __init__(self, folder: Path, rows: list[Row], config: LoggerConfig, settings: dict[str, Any]) -> None:
         self.rows = rows
-        self._path = folder / "metrics.jsonl"
+        self._path = folder / METRICS
         self._wandb = _WandbRun(folder, config, settings) if config.name == "wandb" else None
         write_text(self._path, "".join(json.dumps(row) + "\n" for row in rows))
         self._send()
@@ -98,7 +100,7 @@ class _WandbRun:
         except wandb.Error as error:
             fix = "Run `wandb login`, or pass logger.mode=offline."
             raise UserError(f"Weights & Biases could not start: {error} {fix}") from error
-        for stage in ("clone", "train", "validation", "test"):
+        for stage in ("clone", "offline", "train", "validation", "test"):
             self.run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
         self._sent: int = self.run.step
 

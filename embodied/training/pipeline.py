@@ -6,26 +6,23 @@ from typing import Any
 
 import torch
 
-from embodied.algorithms.base import frozen_copy
-from embodied.algorithms.ogpo import OGPO
+from embodied.algorithms.learner import frozen_copy
 from embodied.data.demos import DEFAULT_EPISODES, record_demos
-from embodied.data.experience import Experience
-from embodied.data.replay import Replay
 from embodied.evaluation.eval_file import write_eval
 from embodied.evaluation.scores import Scores, play
 from embodied.evaluation.selection import Selection, merit, verdict
 from embodied.evaluation.video import Video, film
-from embodied.rewards.task import ScaledReward, SuccessReward
-from embodied.seeding import Random, Starts, seeded_weights
+from embodied.seeding import Starts, seeded_weights
 from embodied.training.collector import Collector
-from embodied.training.loops import OffPolicyLoop, SupervisedLoop
-from embodied.training.preflight import replay_rows
+from embodied.training.finetuning import choose_reward, make_loop
+from embodied.training.loops.supervised import SupervisedLoop
 from embodied.training.run import Run
 from embodied.training.summary import finish
 from embodied_envs.episode import Episode
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle
+from embodied_policies.heads import Direct
 
 
 @dataclasses.dataclass
@@ -42,16 +39,16 @@ class Pipeline:
             self._bundle(init, "base")
         demos = run.episodes("demos", lambda: given_demos or self._record())
         if not (run.folder / "base").exists():
-            self._bundle(self._clone(demos), "base")
+            self._bundle(self._clone(demos) if demos else self._untrained(), "base")
         run.forget("cloning")
         base = Bundle.load(run.folder / "base").actor
-        last, final, step = self._finetune(base, demos) if config.steps else (base, base, 0)
+        last, final, step = self._finetune(base, demos) if config.finetunes else (base, base, 0)
         self._bundle(final, "policy")
-        return self._test(base, last, final, step)
+        return self._test(base, last, final, step, "clone" if demos or config.init else "untrained policy")
 
     def _record(self) -> list[Episode]:
         config = self.run.config
-        if self.tasks[0].make_expert is None:  # allowed only when starting from a bundle
+        if self.tasks[0].make_expert is None or config.demos.episodes == 0:
             return []
         count = config.demos.episodes or DEFAULT_EPISODES
         self.run.progress.begin("Recording", count)
@@ -68,26 +65,30 @@ class Pipeline:
         self.run.attach("cloning", loop).run(self.run)
         return loop.algorithm.policy().cpu()
 
+    def _untrained(self) -> Actor:
+        """What a learner from scratch has to beat when there is nothing to clone."""
+        config = self.run.config
+        assert config.algo.head is not None
+        with seeded_weights(config.seed, "actor"):
+            return Direct(self.tasks[0].task_spec, config.policy, config.algo.head)
+
     def _finetune(self, base: Actor, demos: Sequence[Episode]) -> tuple[Actor, Actor, int]:
         """The last iterate, the policy to ship, and the env step that it comes from."""
         run, config = self.run, self.run.config
         run.progress.begin("Validating", config.eval.validation_episodes)
         base_episodes = run.episodes("base_validation", lambda: self._validate(0, base))
         selection = run.attach("selection", Selection(merit(base_episodes)))
-        with seeded_weights(config.seed, "critic"):
-            algorithm = OGPO(config.algo, base, Random(config.seed, "algorithm", self.device))
         collector = Collector(self.training_tasks, config.seed, run.progress.warn, config.policy.history)
-        loop = OffPolicyLoop(algorithm, self._experience(demos, base_episodes), collector)
+        reward = choose_reward(config, self.tasks[0], base_episodes)
+        loop = make_loop(config, base, demos, reward, collector, self.device)
 
         def validate(step: int, actor: Actor) -> None:
             selection.consider(step, actor.cpu(), merit(self._validate(step, actor.cpu())))
 
         run.attach("finetuning", loop).run(run, validate)
-        if loop.updates == 0:
-            run.progress.warn(
-                "No training episode ended, so nothing was learned. Raise steps or lower num_envs."
-            )
-        last = algorithm.policy().cpu()
+        if config.steps and not loop.updates:
+            run.progress.warn("The run ended before its first update. Raise steps or lower num_envs.")
+        last = loop.policy().cpu()
         if selection.weights is None:
             return last, base, 0
         if selection.step == config.steps:
@@ -95,21 +96,6 @@ class Pipeline:
         final = frozen_copy(last)
         final.load_state_dict(selection.weights)
         return last, final, selection.step
-
-    def _experience(self, demos: Sequence[Episode], base_episodes: Sequence[Episode]) -> Experience:
-        config, task = self.run.config, self.tasks[0]
-        gamma, replayed = config.algo.gamma, demos if config.algo.demos_in_replay else []
-        rows = min(config.algo.replay_capacity, replay_rows(config) + sum(len(e) + 1 for e in replayed))
-        experience = Experience(
-            Replay(task.task_spec, rows, config.policy.history),
-            Replay.of(task.task_spec, demos, config.policy.history),
-            SuccessReward(gamma, task.progress) if task.has_success else ScaledReward(gamma, base_episodes),
-            config.algo.success_window,
-            Random(config.seed, "replay", self.device),
-        )
-        for episode in replayed:
-            experience.add(episode)
-        return experience
 
     def _validate(self, step: int, actor: Actor) -> list[Episode]:
         config = self.run.config
@@ -120,7 +106,7 @@ class Pipeline:
         self.run.progress.say(f"Validation at step {step:,}: {scores}")
         return episodes
 
-    def _test(self, base: Actor, last: Actor, final: Actor, step: int) -> dict[str, Any]:
+    def _test(self, base: Actor, last: Actor, final: Actor, step: int, start: str) -> dict[str, Any]:
         run, config, task = self.run, self.run.config, self.tasks[0]
         seeds = Starts.TEST.seeds(config.seed, config.eval.episodes)
         policies = {"base": base, "last": last, "final": final}
@@ -133,15 +119,15 @@ class Pipeline:
         video = Video(None, "No video was asked for.")
         if config.report.video:
             run.progress.begin("Filming", 1)
-            video = film(config.task, episodes[base], episodes[final], run.poll)
+            video = film(config.task, episodes[base], episodes[final], start, run.poll)
             if video.webp is None:
                 run.progress.warn(video.caption)
         run.record("test", config.steps, scores["final"])
         write_eval(run.folder, task.name, str(run.folder), episodes[final])
-        outcome = {
-            "shipped_step": step,
-            "verdict": verdict(episodes[base], episodes[final], step, config.steps),
-        }
+        said = f"No finetuning was asked for, so the {start} is shipped."
+        if config.finetunes:
+            said = verdict(episodes[base], None if final is base else episodes[final], start)
+        outcome = {"start": start, "shipped_step": step, "verdict": said}
         return finish(run, scores | outcome, video)
 
     def _bundle(self, actor: Actor, name: str) -> None:

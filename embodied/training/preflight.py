@@ -23,13 +23,8 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def replay_rows(config: TrainConfig) -> int:
-    """Room for the whole run, even if every episode is one step long, up to `algo.replay_capacity`."""
-    return min(config.algo.replay_capacity, 2 * config.steps + 2)
-
-
 def require_memory(config: TrainConfig, task: Task) -> None:
-    rows = min(config.algo.replay_capacity, config.steps)
+    rows = min(getattr(config.algo, "replay_capacity", 0), config.steps)
     needed, memory = (
         2 * rows * Replay.row_bytes(task.task_spec, config.policy.history),
         psutil.virtual_memory().total,

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import torch
 
-from embodied.data.demos import load_demos, read_demos, require_expert
+from embodied.data.demos import load_demos, read_demos
 from embodied.progress import Progress
-from embodied.training import preflight
+from embodied.training import pairing, preflight
 from embodied.training.config import TrainConfig
 from embodied.training.pipeline import Pipeline
 from embodied.training.run import CHECKPOINT, Run
@@ -32,7 +32,7 @@ def prepare_task(
 ) -> tuple[TrainConfig, Stages]:
     """The envs close with `stack`. The config that comes back has the architecture of `init`, if any."""
     (task,) = stack.enter_context(open_tasks(config.task, 1))
-    init = None if (folder / "base").exists() else _initial_policy(config, task)
+    init = None if (folder / "base").exists() else _initial_policy(config, task, progress)
     config = dataclasses.replace(config, policy=init.config) if init else config
     origin_columns(task.task_spec, config.policy)
     preflight.require_memory(config, task)
@@ -49,6 +49,11 @@ def prepare_dataset(folder: Path, config: TrainConfig, device: torch.device, pro
         raise UserError("task=none clones from a dataset. Name one with demos.path=PATH.")
     if config.steps or config.init is not None:
         raise UserError("task=none has no simulator to finetune in, so it takes neither steps= nor init=.")
+    if config.algo.name != TrainConfig(config.task).algo.name:
+        raise UserError(
+            f"task=none only clones. algo={config.algo.name} needs a task, on which its policy can be "
+            "checked against the clone before it is shipped."
+        )
     if (folder / CHECKPOINT).exists():
         return lambda run: clone_dataset(run, None, device)
     dataset = read_demos(config.demos)
@@ -70,7 +75,7 @@ def prepare_dataset(folder: Path, config: TrainConfig, device: torch.device, pro
     return lambda run: clone_dataset(run, blind, device)
 
 
-def _initial_policy(config: TrainConfig, task: Task) -> Actor | None:
+def _initial_policy(config: TrainConfig, task: Task, progress: Progress) -> Actor | None:
     if config.init is None:
         return None
     actor = Bundle.load(config.init).actor
@@ -81,19 +86,18 @@ def _initial_policy(config: TrainConfig, task: Task) -> Actor | None:
     for key, value in vars(config.policy).items():
         if value not in (fixed := getattr(actor.config, key), getattr(PolicyConfig, key)):
             raise UserError(f"init={config.init} has policy.{key}={fixed}, which cannot become {value}.")
+    pairing.require_start(config, actor)
+    if warning := pairing.scratch_warning(config, actor):
+        progress.warn(warning)
     return actor
 
 
 def _given_demos(config: TrainConfig, task: Task, progress: Progress) -> list[Episode] | None:
     if config.demos.path is None:
-        if config.init is None or config.demos.episodes is not None:
-            require_expert(task)
+        pairing.require_recordable(config, task)
         return None
     dataset = load_demos(config.demos, task.task_spec, task.derived)
     for warning in dataset.warnings:
         progress.warn(warning)
-    if config.algo.demos_in_replay and task.has_success and any(e.success is None for e in dataset.episodes):
-        raise UserError(
-            f"algo.demos_in_replay needs each episode's success, which {config.demos.path} lacks."
-        )
+    pairing.require_outcomes(config, task, dataset.episodes)
     return dataset.episodes

@@ -11,7 +11,16 @@ from embodied_envs.files import write_json
 
 SUMMARY = "summary.json"
 SUMMARY_FORMAT = 1
-PACKAGES = ("embodied-suite", "torch", "numpy", "mujoco", "gymnasium", "hydra-core", "diffusers")
+PACKAGES = (
+    "embodied-suite",
+    "torch",
+    "numpy",
+    "mujoco",
+    "gymnasium",
+    "hydra-core",
+    "diffusers",
+    "stable-baselines3",
+)
 PACKAGES_OF_SUITES = ("metaworld", "gym-pusht", "robosuite", "gymnasium-robotics")
 
 

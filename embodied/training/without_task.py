@@ -11,7 +11,7 @@ from embodied.data.replay import Chunks, Replay
 from embodied.evaluation.scores import Scores
 from embodied.evaluation.selection import Selection
 from embodied.seeding import Random, derive
-from embodied.training.loops import SupervisedLoop
+from embodied.training.loops.supervised import SupervisedLoop
 from embodied.training.run import Run
 from embodied.training.summary import finish
 from embodied_envs.schema import parse
@@ -70,7 +70,6 @@ def held_out_episodes(count: int, fraction: float, seed: int) -> list[int]:
 @torch.no_grad()
 def action_error(actor: Actor, chunks: Chunks, random: Random) -> float:
     """The root mean square gap from sampled to demonstrated actions, as a share of half their range."""
-    start = random.normal(len(chunks.state), *actor.noise_shape)
-    gap = actor(chunks.state, start) - chunks.actions
+    gap = actor.plan(chunks.state, random.normal(*actor.plan_noise(len(chunks.state)))) - chunks.actions
     half_range = (actor.normalizer.action_high - actor.normalizer.action_low).clamp(min=1e-8) / 2
     return float((gap / half_range)[chunks.executed].square().mean().sqrt())

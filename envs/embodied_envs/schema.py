@@ -70,8 +70,27 @@ def _parse(kind: Any, value: object, key: str) -> object:
             raise UserError(f"{key or 'The top level'} must hold keys and values, not {value!r}.")
         if origin is dict:
             return {str(name): _parse(args[1], item, f"{key}.{name}") for name, item in value.items()}
+        if variants := _variants(kind):
+            name = value.get("name")
+            if not isinstance(name, str) or name not in variants:
+                raise unknown_name(f"{key}.name", name, variants)
+            kind = variants[name]
         return _parse_fields(kind, value, f"{key}." if key else "")
     return _parse_scalar(kind, value, key)
+
+
+def _variants(kind: Any) -> dict[str, Any]:
+    """A dataclass with a `variants` method stands for one of those that it returns, chosen by `name`."""
+    return kind.variants() if hasattr(kind, "variants") else {}
+
+
+def _field_types(kind: Any) -> dict[str, Any]:
+    """Of a dataclass and of all its variants, which must agree on the type of a key that they share."""
+    found: dict[str, Any] = {}
+    for variant in (kind, *_variants(kind).values()):
+        hints = get_type_hints(variant)
+        found |= {field.name: hints[field.name] for field in dataclasses.fields(variant)}
+    return found
 
 
 def _parse_fields(kind: Any, given: Mapping[str, object], prefix: str) -> object:
@@ -111,14 +130,14 @@ def type_at(kind: Any, keys: Sequence[str]) -> Any:
         return kind
     if get_origin(kind) is dict:
         return type_at(get_args(kind)[1], keys[1:])
-    hints = get_type_hints(kind) if dataclasses.is_dataclass(kind) else {}
+    hints = _field_types(kind) if dataclasses.is_dataclass(kind) else {}
     return type_at(hints[keys[0]], keys[1:]) if keys[0] in hints else None
 
 
 def dotted_keys(kind: Any) -> Iterator[str]:
     """Every setting in a dataclass and those within it, as typed on the command line."""
-    for field in dataclasses.fields(kind):
-        if dataclasses.is_dataclass(inner := type_at(kind, [field.name])):
-            yield from (f"{field.name}.{key}" for key in dotted_keys(inner))
+    for name in _field_types(kind):
+        if dataclasses.is_dataclass(inner := type_at(kind, [name])):
+            yield from (f"{name}.{key}" for key in dotted_keys(inner))
         else:
-            yield field.name
+            yield name

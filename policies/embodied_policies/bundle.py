@@ -14,8 +14,9 @@ from embodied_envs.files import read_versioned_json, staged_folder, write_json
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import Seed, parse
 from embodied_envs.spec import Spec
-from embodied_policies.actor import Actor
-from embodied_policies.config import CriticConfig, Few, PolicyConfig
+from embodied_policies.actor import Actor, Denoiser
+from embodied_policies.config import CriticConfig, Few, HeadConfig, PolicyConfig
+from embodied_policies.heads import ROLES, head_of
 from embodied_policies.policy import Policy
 
 FORMAT = 1
@@ -32,6 +33,7 @@ class Manifest:
     best_of: Few
     task: TaskConfig | None
     seed: Seed
+    head: HeadConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ class Bundle:
     def save(self, folder: Path) -> None:
         actor = self.actor
         critic = None if actor.critic is None else actor.critic.config
-        manifest = Manifest(FORMAT, actor.spec, actor.config, critic, actor.best_of, self.task, self.seed)
+        manifest = Manifest(
+            FORMAT, actor.spec, actor.config, critic, actor.best_of, self.task, self.seed, head_of(actor)
+        )
         with staged_folder(folder) as staging:
             write_json(staging / MANIFEST, dataclasses.asdict(manifest))
             (staging / WEIGHTS).write_bytes(safetensors.torch.save(actor.state_dict()))
@@ -58,7 +62,8 @@ class Bundle:
         except UserError as error:
             raise UserError(f"{folder / MANIFEST} is damaged: {error}") from error
         with torch.device("meta"):  # allocates nothing, whatever sizes the manifest claims
-            actor = Actor(manifest.spec, manifest.policy)
+            spec, policy, head = manifest.spec, manifest.policy, manifest.head
+            actor = Denoiser(spec, policy) if head is None else ROLES[head.role](spec, policy, head)
             if manifest.critic is not None:
                 actor.choose_with(actor.make_critic(manifest.critic), manifest.best_of)
         try:

@@ -9,6 +9,7 @@ from embodied_envs.schema import Positive, Range
 Width = Annotated[int, Range(1, 4096)]
 Depth = Annotated[int, Range(1, 16)]
 Few = Annotated[int, Range(1, 256)]
+Activation = Literal["silu", "relu", "tanh"]
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,18 @@ class CriticConfig:
     members: Few = 5
     width: Width = 128
     depth: Depth = 2
+    activation: Activation = "silu"
+    layer_norm: bool = True
+
+
+@dataclass(frozen=True)
+class HeadConfig:
+    role: Literal["residual", "steer", "edit", "direct"]
+    widths: tuple[Width, ...]
+    activation: Activation = "relu"
+    squash: bool = True  # through tanh
+    scale: Positive = 1.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.widths) <= 16:
+            raise UserError(f"widths must list from 1 to 16 layers, not {len(self.widths)}.")

@@ -34,8 +34,12 @@ class Normalizer(nn.Module):
         self.register_buffer("state_median", torch.zeros(self.size))
         self.register_buffer("state_fine", torch.ones(self.size))
         self.register_buffer("state_spread", torch.ones(self.size))
-        self.register_buffer("action_low", -torch.ones(len(spec.actions)))
-        self.register_buffer("action_high", torch.ones(len(spec.actions)))
+        self.register_buffer(
+            "action_low", torch.tensor([-1.0 if a.low is None else float(a.low) for a in spec.actions])
+        )
+        self.register_buffer(
+            "action_high", torch.tensor([1.0 if a.high is None else float(a.high) for a in spec.actions])
+        )
         self._origin = origin_columns(spec, config)
         if self._origin is not None:
             self.register_buffer("offset_fine", torch.ones(config.predicted, len(spec.actions)))
@@ -49,8 +53,10 @@ class Normalizer(nn.Module):
         squashed = ((values - self.state_median) / self.state_fine).asinh()
         self.state_spread.copy_(squashed.square().mean(0).sqrt().clamp(min=1))
         for index, action in enumerate(self.spec.actions):
-            self.action_low[index] = actions[..., index].min() if action.low is None else action.low
-            self.action_high[index] = actions[..., index].max() if action.high is None else action.high
+            if action.low is None:
+                self.action_low[index] = actions[..., index].min()
+            if action.high is None:
+                self.action_high[index] = actions[..., index].max()
         if self._origin is not None:
             offsets = actions - state[:, None, self._origin]
             self.offset_fine.copy_(self._fine(offsets))

@@ -4,6 +4,7 @@ from collections import deque
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from embodied_envs.errors import DivergenceError, UserError
 from embodied_envs.spec import Array, Observation, Spec
@@ -34,12 +35,18 @@ class Policy:
         if seed is not None:
             self._random = np.random.default_rng([seed, _NOISE_STREAM])
 
+    @torch.inference_mode()
     def __call__(self, observation: Observation) -> Array:
-        if not self._planned or self._actor.config.history > 1:
+        actor = self._actor
+        if not self._planned or actor.config.history > 1 or actor.corrects:
             self._see(observation)
         if not self._planned:
-            self._planned.extend(self._plan())
-        return self._planned.popleft()
+            noise = torch.from_numpy(self._random.standard_normal(actor.plan_noise(1), np.float32))
+            self._planned.extend(_finite(actor.plan(self._state(), noise)[0]))
+        action = self._planned.popleft()
+        if actor.corrects:
+            action = _finite(actor.correct(self._state(), torch.from_numpy(action)[None])[0])
+        return action
 
     def _see(self, observation: Observation) -> None:
         values = self.spec.flatten(self.spec.select(observation))
@@ -47,13 +54,12 @@ class Policy:
             raise UserError("The observation holds NaN or infinity, so the policy will not act on it.")
         self._seen.append(values)
 
-    @torch.inference_mode()
-    def _plan(self) -> Array:
-        actor, sampler = self._actor, self._actor.sampler
-        state = torch.from_numpy(latest_state(self._seen, actor.config.history))
-        shape = (1 + sampler.steps * sampler.ancestral, actor.best_of, *actor.noise_shape)
-        noise = torch.from_numpy(self._random.standard_normal(shape, np.float32))
-        chunk: Array = actor(state[None], noise[0], noise[1:] if sampler.ancestral else None)[0].numpy()
-        if not np.isfinite(chunk).all():
-            raise DivergenceError("The policy's networks gave NaN for a finite observation.")
-        return chunk
+    def _state(self) -> Tensor:
+        return torch.from_numpy(latest_state(self._seen, self._actor.config.history))[None]
+
+
+def _finite(actions: Tensor) -> Array:
+    values = actions.numpy()
+    if not np.isfinite(values).all():
+        raise DivergenceError("The policy's networks gave NaN for a finite observation.")
+    return values

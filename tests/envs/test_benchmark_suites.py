@@ -6,18 +6,13 @@ import numpy as np
 import pytest
 
 import embodied
-from benchmark_suites import NEEDS, idle, make, require
+from benchmark_suites import NEEDS, idle, make, require, states
 from embodied_envs import UserError, opengl
 from embodied_envs.registry import task_names
 from embodied_envs.rollout import run_episodes
 
 ALL = [f"{suite}/{name}" for suite in NEEDS for name in task_names(suite)]
 ONE_EACH = ["robosuite/Lift", "fetch/pick_and_place", "adroit/door", "kitchen/mixed", "locomotion/Hopper"]
-
-
-def states(env, actions, seed):
-    observations = [env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)]
-    return np.array([env.task_spec.flatten(env.task_spec.select(o)) for o in observations])
 
 
 @pytest.mark.parametrize("name", [name for name in ALL if name not in ("kitchen/all", "kitchen/partial")])

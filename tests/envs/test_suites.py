@@ -3,15 +3,11 @@ import numpy as np
 import pytest
 
 import embodied
+from benchmark_suites import states
 from embodied.seeding import Starts
 from embodied_envs import UserError
 from embodied_envs.registry import task_names
 from embodied_envs.rollout import run_episodes
-
-
-def states(env, actions, seed):
-    observations = [env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)]
-    return np.array([env.task_spec.flatten(env.task_spec.select(o)) for o in observations])
 
 
 @pytest.fixture(params=["franka/peg_insert", "metaworld/peg-insert-side", "gym/Reacher-v5"])

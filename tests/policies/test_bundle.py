@@ -10,7 +10,7 @@ import toy
 from embodied.seeding import seeded_weights
 from embodied_envs import UserError
 from embodied_policies import Policy
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 from embodied_policies.bundle import Bundle
 from embodied_policies.config import CriticConfig, PolicyConfig
 
@@ -18,7 +18,7 @@ from embodied_policies.config import CriticConfig, PolicyConfig
 @pytest.fixture
 def actor():
     with seeded_weights(0, "test"):
-        actor = Actor(toy.spec(2, 2), PolicyConfig(chunk=3, width=8))
+        actor = Denoiser(toy.spec(2, 2), PolicyConfig(chunk=3, width=8))
         actor.choose_with(actor.make_critic(CriticConfig(width=8), 7.0), 4)
     actor.normalizer.fit(torch.tensor([[0.0, 5], [9, 5]]), torch.zeros(2, 3, 2))
     return actor

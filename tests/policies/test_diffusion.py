@@ -7,14 +7,14 @@ from embodied.algorithms.cloning import Cloning, CloningConfig
 from embodied.data.replay import Replay
 from embodied.seeding import Random, seeded_weights
 from embodied_policies import Policy
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 from embodied_policies.bundle import Bundle
 from embodied_policies.config import PolicyConfig
 
 
 def make(**config):
     with seeded_weights(0, "test"):
-        return Actor(toy.spec(3, 2), PolicyConfig(**{"name": "diffusion", "width": 16} | config))
+        return Denoiser(toy.spec(3, 2), PolicyConfig(**{"name": "diffusion", "width": 16} | config))
 
 
 @pytest.mark.parametrize("steps", [1, 5, 7, 100])
@@ -63,7 +63,7 @@ def test_cloning_keeps_both_modes_through_a_whole_chunk(config):
     episodes[0].actions[:], episodes[1].actions[:] = -0.7, 0.7
     settings = {"name": "diffusion", "chunk": 2, "denoising_steps": 10, "width": 48, "depth": 3} | config
     with seeded_weights(0, "test"):
-        actor = Actor(toy.spec(), PolicyConfig(**settings))
+        actor = Denoiser(toy.spec(), PolicyConfig(**settings))
     cloning = Cloning(CloningConfig(batch_size=64, learning_rate=1e-2), actor, Random(0, "test"))
     demos, updates = Replay.of(toy.spec(), episodes), 300 if "backbone" in config else 600
     for update in range(updates):

@@ -7,14 +7,14 @@ import toy
 from embodied.algorithms.cloning import Cloning, CloningConfig
 from embodied.data.replay import Replay
 from embodied.seeding import Random, seeded_weights
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 from embodied_policies.config import CriticConfig, PolicyConfig
 from embodied_policies.flow import FlowSampler
 
 
 def small_actor(**config):
     with seeded_weights(0, "test"):
-        return Actor(toy.spec(3, 2), PolicyConfig(width=16, **config))
+        return Denoiser(toy.spec(3, 2), PolicyConfig(width=16, **config))
 
 
 def test_chain_likelihood_matches_torch_distributions():
@@ -56,7 +56,7 @@ def test_cloning_keeps_both_modes():
     episodes = [toy.episode(1) for _ in range(2)]
     episodes[0].actions[:], episodes[1].actions[:] = -0.7, 0.7
     with seeded_weights(0, "test"):
-        actor = Actor(toy.spec(), PolicyConfig(chunk=1, denoising_steps=20, width=64, depth=2))
+        actor = Denoiser(toy.spec(), PolicyConfig(chunk=1, denoising_steps=20, width=64, depth=2))
     cloning, demos = (
         Cloning(CloningConfig(learning_rate=1e-2), actor, Random(0, "test")),
         Replay.of(toy.spec(), episodes),

@@ -9,7 +9,7 @@ from embodied.seeding import Random
 from embodied_envs import UserError
 from embodied_envs.spec import Action, Signal, Spec
 from embodied_policies import Policy
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 from embodied_policies.config import PolicyConfig
 from embodied_policies.history import every_state, latest_state
 from embodied_policies.normalizer import Normalizer
@@ -51,7 +51,7 @@ def test_demonstrated_actions_fill_the_unit_range_and_come_back(relative_to):
 )
 def test_an_impossible_architecture_is_refused(config, message):
     with pytest.raises(UserError, match=message):
-        Actor(SPEC, PolicyConfig(**config))
+        Denoiser(SPEC, PolicyConfig(**config))
 
 
 @given(steps=st.integers(1, 9), history=st.integers(1, 5), chunk=st.integers(1, 4))
@@ -59,7 +59,7 @@ def test_acting_sees_the_history_that_training_saw(steps, history, chunk):
     observations = np.arange(2 * steps, dtype=np.float32).reshape(steps, 2)
     states = every_state(observations, history)
     assert states[-1, ::2].tolist() == [2 * max(steps - age, 0) for age in range(history, 0, -1)]
-    actor, seen = Actor(toy.spec(2), PolicyConfig(history=history, chunk=chunk, horizon=4, width=4)), []
+    actor, seen = Denoiser(toy.spec(2), PolicyConfig(history=history, chunk=chunk, horizon=4, width=4)), []
     actor.register_forward_pre_hook(lambda module, arguments: seen.append(arguments[0][0].numpy()))
     policy = Policy(actor)
     policy(np.full(2, 99.0))

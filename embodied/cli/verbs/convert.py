@@ -8,7 +8,6 @@ from embodied.cli.command import Command
 from embodied.data.dataset import ReadOptions
 from embodied.data.lerobot_writer import write_dataset
 from embodied.data.read import read_dataset
-from embodied.evaluation.text import printable
 from embodied.outputs import output_folder
 from embodied.progress import Progress
 
@@ -32,7 +31,7 @@ def _convert(config: ConvertConfig) -> None:
     dataset = read_dataset(config.path, config)
     with Progress() as progress:
         for warning in dataset.warnings:
-            progress.warn(printable(warning))
+            progress.warn(warning)
         progress.begin("Writing", len(dataset.episodes))
         write_dataset(dataset, folder, progress.update)
     print(f"Wrote {len(dataset.episodes):,} episodes to {folder}")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from embodied.cli.command import Command
 from embodied.evaluation.compare import CompareConfig, compare
-from embodied.evaluation.text import printable
 from embodied.progress import Progress
+from embodied.text import printable
 
 EXAMPLES = """
     embodied report runs=runs/sweep out=reports/sweep
@@ -20,6 +20,6 @@ def main(arguments: Sequence[str]) -> None:
 def _report(config: CompareConfig) -> None:
     folder, report = compare(config)
     for note in report.notes:
-        Progress().warn(printable(note))
+        Progress().warn(note)
     verdicts = "".join(f"{printable(verdict)}\n" for verdict in report.verdicts)
     print(f"{report.by_task.table.plain()}\n\n{verdicts}Wrote {folder / 'report.html'}")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from embodied.cli.command import Command
-from embodied.evaluation.report import POLICIES
+from embodied.evaluation.report import policy_labels
 from embodied.evaluation.scores import Scores
 from embodied.training import launch
 from embodied.training.config import TrainConfig
@@ -32,6 +32,6 @@ def main(arguments: Sequence[str]) -> None:
 def _show(folder: Path, summary: dict[str, Any]) -> None:
     if summary["final"]["episodes"] is not None:
         print(f"\n{summary['task']}, {summary['final']['episodes']:,} test episodes")
-        for key, label in POLICIES.items():
+        for key, label in policy_labels(summary).items():
             print(f"  {label:<14}{Scores(**summary[key])}")
     print(f"{summary['verdict']}\n\nPolicy  {folder / 'policy'}\nReport  {folder / 'report.html'}")

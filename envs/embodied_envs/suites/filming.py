@@ -35,7 +35,7 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
     def render(self) -> Any:
         scene: Any = self.unwrapped
         if self._renderer is None:
-            self._renderer = _open_renderer(scene.model)
+            self._renderer = open_renderer(scene.model)
         options = mujoco.MjvOption()
         camera: Any = self._shot.camera
         if isinstance(camera, View):
@@ -61,7 +61,7 @@ def filmed(env: Env, shot: Shot, render_mode: str | None) -> Env:
     return Filmed(env, shot) if render_mode else env
 
 
-def _open_renderer(model: Any) -> Any:
+def open_renderer(model: Any) -> Any:
     model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
     model.vis.global_.offheight, model.vis.global_.offwidth = HEIGHT, WIDTH
     try:

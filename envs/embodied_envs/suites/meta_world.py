@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import TaskConfig
 from embodied_envs.spec import STATE, Action, Array, Signal, Spec
+from embodied_envs.suites.filming import open_renderer
 from embodied_envs.task import Agent, TaskParts, reported_success
 
 try:
@@ -104,10 +105,7 @@ class MetaWorldEnv(gymnasium.Env[Array, Array]):
 
     def render(self) -> Any:
         if self._renderer is None:
-            self.native.model.vis.quality.offsamples = 0
-            self._renderer = mujoco.Renderer(self.native.model, 240, 320)
-            for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-                self._renderer.scene.flags[flag] = False
+            self._renderer = open_renderer(self.native.model)
         self._renderer.update_scene(self.native.data, "corner")
         return self._renderer.render()[::-1, ::-1].copy()  # the camera is mounted upside down
 

@@ -11,14 +11,14 @@ from embodied.data.experience import Experience
 from embodied.data.replay import Replay, Transitions
 from embodied.rewards.task import ScaledReward, SuccessReward
 from embodied.seeding import Random, seeded_weights
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 from embodied_policies.config import CriticConfig, PolicyConfig
 
 
 def make(**settings):
     config = OGPOConfig(**{"gamma": 0.9, "critic": CriticConfig(2, 32), "critic_batch": 32} | settings)
     with seeded_weights(0, "test"):
-        base = Actor(toy.spec(), PolicyConfig(chunk=1, denoising_steps=3, width=16, depth=2))
+        base = Denoiser(toy.spec(), PolicyConfig(chunk=1, denoising_steps=3, width=16, depth=2))
         return OGPO(config, base, Random(0, "test"))
 
 
@@ -92,7 +92,7 @@ def distance_after_climbing(**settings):
     algorithm.target = Bowl()
     data = experience(SuccessReward(0.9), [toy.episode(1)])
     for _ in range(150):
-        algorithm._update_actor(data, 1.0)
+        algorithm.update_actor(data, 1.0)
     return (algorithm.policy()(torch.zeros(500, 1), Random(2, "test").normal(500, 1, 1)) - 0.5).abs().mean()
 
 
@@ -110,7 +110,7 @@ def test_the_chi_squared_penalty_holds_the_policy_near_its_reference():
 def test_no_advantage_anywhere_is_a_zero_gradient():
     algorithm = make()
     algorithm.target = lambda features, chunk: torch.zeros(2, len(chunk))
-    metrics = algorithm._update_actor(experience(SuccessReward(0.9), [toy.episode(1)]), 1.0)
+    metrics = algorithm.update_actor(experience(SuccessReward(0.9), [toy.episode(1)]), 1.0)
     assert metrics["actor_gradient_norm"] == metrics["clipped_fraction"] == 0
 
 
@@ -120,7 +120,7 @@ def test_the_policy_gradient_grows_with_the_evidence_from_practice():
         algorithm.target = Bowl()
         data = experience(SuccessReward(0.9), [toy.episode(3, success=False)])
         data.demos, data.good_steps = Replay.of(toy.spec(), [toy.episode(29)]), successes
-        return float(algorithm._update_actor(data, 1.0)["actor_gradient_norm"])
+        return float(algorithm.update_actor(data, 1.0)["actor_gradient_norm"])
 
     whole = gradient(0, pg_by_evidence=False)
     assert whole > 0
@@ -131,7 +131,7 @@ def test_what_ships_is_an_average_of_the_actor():
     algorithm = make(average_tau=0.25)
     algorithm.target, algorithm.updates = Bowl(), 1000
     start = algorithm.actor.sampler.velocity.output.bias.clone()
-    algorithm._update_actor(experience(SuccessReward(0.9), [toy.episode(1)]), 1.0)
+    algorithm.update_actor(experience(SuccessReward(0.9), [toy.episode(1)]), 1.0)
     moved = algorithm.actor.sampler.velocity.output.bias - start
     assert moved.abs().min() > 0
     shipped = algorithm.policy().sampler.velocity.output.bias

@@ -9,7 +9,7 @@ from embodied.cli import groups
 from embodied.training.config import TrainConfig
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import dotted_keys
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 from embodied_policies.bundle import Bundle
 from embodied_policies.config import PolicyConfig
 
@@ -98,7 +98,9 @@ def test_every_key_is_documented():
 
 @pytest.mark.parametrize("named", [(), ("task=pusht",)])
 def test_init_takes_its_suite_s_way_of_learning_but_not_its_architecture(cli, tmp_path, named):
-    Bundle(Actor(toy.spec(), PolicyConfig(width=4)), TaskConfig("pusht", "pusht"), 0).save(tmp_path / "clone")
+    Bundle(Denoiser(toy.spec(), PolicyConfig(width=4)), TaskConfig("pusht", "pusht"), 0).save(
+        tmp_path / "clone"
+    )
     job = yaml.safe_load(cli("train", "init=clone", *named, "--cfg", "job").out)
     assert (job["task"]["suite"], job["algo"]["best_of"]) == ("pusht", 8)
     assert job["policy"] == vars(PolicyConfig())  # which the run then replaces with the bundle's

@@ -1,10 +1,9 @@
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmark_suites import recording
 from embodied.data.dataset import Dataset
 from embodied_envs.episode import Episode
 from embodied_envs.spec import Action, Camera, Signal, Spec
@@ -13,10 +12,7 @@ from embodied_envs.spec import Action, Camera, Signal, Spec
 @pytest.fixture
 def real_data():
     """Other people's recordings, read where they lie."""
-    folder = Path(__file__).resolve().parents[4] / "shared" / "data"
-    if not folder.is_dir():
-        (pytest.fail if "CI" in os.environ else pytest.skip)(f"the real recordings are not at {folder}")
-    return folder
+    return recording("")
 
 
 @pytest.fixture

@@ -129,6 +129,18 @@ def test_only_tasks_with_success_and_every_method_are_averaged(report):
     assert [row["Shipped"] for row in table("By task") if row["Measure"] == "return"] == ["0.6", "0.6"]
 
 
+def test_an_offline_method_s_curve_shows_its_clone_and_its_result(tmp_path):
+    make_run(run := tmp_path / "run", successes=80)
+    (run / "metrics.jsonl").write_text(
+        (run / "metrics.jsonl").read_text().replace('"step": 1000', '"step": 0')
+    )
+    ((group,),) = Comparison(*gather([str(run)], [None])).tasks.values()
+    assert [(step, seconds, found.mean) for step, seconds, found in group.curve()] == [
+        (0, 60, 0),
+        (0, 120, 0.8),
+    ]
+
+
 def test_a_curve_goes_as_far_as_every_seed(tmp_path):
     make_run(tmp_path / "0", 40, seed=0, steps=1000)
     make_run(tmp_path / "1", 40, seed=1, steps=2000)

@@ -8,7 +8,7 @@ import toy
 from embodied.evaluation.charts import ticks
 from embodied.evaluation.scores import Scores, sign_test, wilson_interval
 from embodied.evaluation.selection import Selection, merit, verdict
-from embodied_policies.actor import Actor
+from embodied_policies.actor import Denoiser
 from embodied_policies.config import PolicyConfig
 
 
@@ -35,7 +35,7 @@ def test_what_does_not_apply_is_none():
 
 
 def test_the_clone_keeps_its_place_until_it_is_beaten():
-    selection, actor = Selection(merit(outcomes("++--"))), Actor(toy.spec(), PolicyConfig(width=2))
+    selection, actor = Selection(merit(outcomes("++--"))), Denoiser(toy.spec(), PolicyConfig(width=2))
     candidates = [
         outcomes("+---", 1),
         outcomes("--++"),
@@ -51,16 +51,16 @@ def test_the_clone_keeps_its_place_until_it_is_beaten():
 
 
 @pytest.mark.parametrize(
-    ("base", "final", "step", "words"),
+    ("base", "final", "words"),
     [
-        ("--------", "+++++++-", 5, "Finetuning helped"),
-        ("----++--", "+++-+---", 5, "within noise"),
-        ("++++++++", "-------+", 5, "did not help.*Use the clone"),
-        ("++--", "++--", 0, "did not help.*cloned policy"),
+        ("--------", "+++++++-", "Finetuning helped"),
+        ("----++--", "+++-+---", "within noise"),
+        ("++++++++", "-------+", "did not help.*Use the clone"),
+        ("++--", None, "did not help: nothing beat the clone"),
     ],
 )
-def test_the_verdict_claims_no_more_than_the_test_shows(base, final, step, words):
-    assert re.search(words, verdict(outcomes(base), outcomes(final), step, steps=10))
+def test_the_verdict_claims_no_more_than_the_test_shows(base, final, words):
+    assert re.search(words, verdict(outcomes(base), final and outcomes(final)))
 
 
 @given(st.floats(-1e9, 1e9), st.floats(0, 1e9))

@@ -1,12 +1,16 @@
 """Whole runs on tiny envs."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import embodied
 import toy
+from embodied.algorithms.base import Move
+from embodied.seeding import Random
 from embodied.training.checkpoint import load_checkpoint
 from embodied.training.collector import Collector
 from embodied_policies.bundle import Bundle
@@ -145,13 +149,17 @@ def test_the_paper_preset_runs(cli):
 
 def test_no_episode_or_chunk_crosses_a_reset():
     collector = Collector([embodied.make_env("gym/toy:Counter-v0") for _ in range(3)], 0, pytest.fail)
-    episodes = []
+    counting = SimpleNamespace(
+        explore=lambda state: Move(state[:, None, :1] + torch.arange(2)[:, None], note=state[:, :1]),
+        corrects=False,
+        random=Random(0, "test"),
+    )
+    played = []
     while collector.steps < 100:
-        episodes += collector.step(
-            lambda states: states[:, None, :1] + np.arange(2)[:, None], 100 - collector.steps
-        )
+        played += collector.step(counting, 100 - collector.steps)
     assert collector.steps == 100
-    assert {len(episode) for episode in episodes} == {3, 5}
-    for episode in episodes:
+    assert {len(episode) for episode, _ in played} == {3, 5}
+    for episode, notes in played:
+        assert notes[:, 0].tolist() == list(range(0, len(episode), 2))
         assert episode.observations["state"][:, 0].tolist() == list(range(len(episode) + 1))
         assert episode.actions[:, 0].tolist() == list(range(len(episode)))

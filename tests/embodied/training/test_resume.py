@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import toy
 from embodied.algorithms import cloning, ogpo
 from embodied.training import checkpoint
 from embodied.training.checkpoint import load_checkpoint
-from embodied.training.run import exclusive
+from embodied.training.run import CHECKPOINT, exclusive
+from runs import outcome
 
 RUN = (
     "train",
@@ -31,29 +31,8 @@ RUN += (
     "demos.episodes=3",
     "demos.noise=0.8",
 )
-CHECKPOINT = "checkpoints/latest.safetensors"
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-
-
-def leaves(value, path=""):
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, f"{path}/{key}") if key != "wall_seconds" else ()
-    else:
-        yield path, np.asarray(value).tobytes() if isinstance(value, np.ndarray | torch.Tensor) else value
-
-
-def outcome(run):
-    """Every weight, optimiser moment, replay row, random state, logged figure and test score."""
-    run = Path(run)
-    everything = {
-        "checkpoint": load_checkpoint(run / CHECKPOINT),
-        "metrics": [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()],
-        "summary": json.loads((run / "summary.json").read_text()),
-        "policy": (run / "policy/weights.safetensors").read_bytes(),
-    }
-    return {path: hash(repr(value)) for path, value in leaves(everything)}  # short enough to read a diff
 
 
 @pytest.fixture(scope="module")

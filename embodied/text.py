@@ -40,5 +40,10 @@ def file_names(texts: Sequence[str]) -> list[str]:
     return list(names.values())
 
 
+def natural_order(text: str) -> str:
+    """A sort key that puts demo_2 before demo_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

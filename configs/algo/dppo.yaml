@@ -1,0 +1,2 @@
+# DPPO: on-policy PPO through the denoising chain.
+name: dppo

@@ -1,0 +1,2 @@
+# DSRL: SAC chooses the frozen clone's starting noise.
+name: dsrl

@@ -1,0 +1,2 @@
+# TD3 trains a correction to each step of the frozen clone, after ResFiT.
+name: residual

@@ -1,0 +1,169 @@
+"""What the off-policy methods share: a critic learned from replay, and when to update it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from embodied.algorithms.base import AlgoConfig, Algorithm, Metrics
+from embodied.algorithms.learner import Learner, averaging_rate, cosine_decay, frozen_copy
+from embodied.algorithms.objectives import expectile_loss
+from embodied.data.experience import Experience
+from embodied.data.replay import Annotation, Transitions
+from embodied.seeding import Random
+from embodied_envs.schema import Count, CountOrZero, Fraction, Positive, Range, Rate, Size
+from embodied_policies.actor import Actor
+from embodied_policies.config import CriticConfig, Few
+
+
+@dataclass(frozen=True)
+class OffPolicyConfig(AlgoConfig, ABC):
+    steps_per_update: Annotated[float, Range(0.01, 10**6)] = 8.0
+    warmup_steps: CountOrZero = 6000
+    warmup_updates: CountOrZero = 1000
+    offline_updates: CountOrZero = 0
+    expectile: Annotated[float, Range(0, 1, "()")] = 0.8
+
+    replay_capacity: Annotated[int, Range(2, 10**9)] = 1_000_000
+    success_window: Count = 20_000
+    demos_in_replay: bool = False
+    demo_share: Fraction = 0.0
+    success_share: Fraction = 0.25
+    failure_share: Fraction = 0.33
+
+    critic: CriticConfig = field(default_factory=CriticConfig)
+    critic_batch: Size = 128
+    critic_learning_rate: Positive = 5e-4
+    critic_tau: Rate = 0.05
+    return_chunks: Few = 3
+
+    actor_learning_rate: Positive = 2e-4
+    average_tau: Rate = 0.002
+    final_rate: Fraction = 0.2
+
+    @property
+    def values_demos(self) -> bool:
+        """Whether the critic learns from demonstrations, which then need their rewards or successes."""
+        return bool(self.demos_in_replay or self.demo_share or self.offline_updates)
+
+    @abstractmethod
+    def build(self, base: Actor, random: Random) -> "OffPolicyAlgorithm[OffPolicyConfig]": ...
+
+
+C = TypeVar("C", bound=OffPolicyConfig, covariant=True)
+
+
+class OffPolicyAlgorithm(Algorithm, Generic[C]):
+    """A method says what a next state is worth, and how its actor learns from the critic."""
+
+    parts: tuple[str, ...] = ("critic_learner", "random")
+    values: tuple[str, ...] = ("updates",)
+    annotation: Annotation | None = None  # values for replay to keep after each state
+    bounded = True  # whether values lie within what the rewards alone can add up to
+    acts_offline = False  # whether `learn_offline` changes the policy
+
+    def __init__(self, config: C, actor: Actor, chunk: int, random: Random) -> None:
+        """The critic will score `chunk` actions at a time."""
+        self.config = config
+        self.random = random
+        self.normalizer = actor.normalizer
+        self.chunk = chunk
+        self.updates = 0
+        scale = 0.5 / (1 - config.gamma)
+        self.critic = actor.make_critic(config.critic, scale, chunk).to(random.device)
+        self.target = frozen_copy(self.critic)
+        self.critic_learner = Learner(self.critic, self.target, config.critic_learning_rate, max_norm=10.0)
+        if config.offline_updates:
+            single = replace(config.critic, members=1)
+            self.state_value = actor.make_critic(single, scale, chunk=0).to(random.device)
+            self.value_learner = Learner(self.state_value, None, config.critic_learning_rate, max_norm=10.0)
+            self.parts += ("value_learner",)
+
+    @abstractmethod
+    def next_value(self, state: Tensor) -> Tensor:
+        """(B,): what each state is worth under the policy, by the target critic."""
+
+    @abstractmethod
+    def update_actor(self, experience: Experience, rate_factor: float) -> Metrics: ...
+
+    def warm_up(self, experience: Experience) -> Metrics:
+        """One update that leaves the policy as it is."""
+        return self.update_critic(experience, 1.0)
+
+    def update(self, experience: Experience, progress: float) -> Metrics:
+        """`progress` runs from 0 to 1 over the run."""
+        rate_factor = cosine_decay(progress, self.config.final_rate)
+        self.updates += 1
+        return self.update_critic(experience, rate_factor) | self.update_actor(experience, rate_factor)
+
+    def learn_offline(self, experience: Experience, progress: float) -> Metrics:
+        """One update from the demonstrations alone."""
+        return self.update_implicitly(experience, self.batch(experience, demo_share=1.0), 1.0)
+
+    def update_critic(self, experience: Experience, rate_factor: float) -> Metrics:
+        batch = self.batch(experience)
+        return self._fit(experience, batch, self.td_target(batch), rate_factor)
+
+    @torch.no_grad()
+    def td_target(self, batch: Transitions) -> Tensor:
+        return batch.reward + batch.discount * self.next_value(batch.next_state)
+
+    def update_implicitly(self, experience: Experience, batch: Transitions, rate_factor: float) -> Metrics:
+        """IQL's update, which asks the critic only about actions that were taken.
+
+        V(s) is an upper expectile of Q(s, a) over those actions, and Q's target uses V(s').
+        """
+        features, chunk = self.critic_inputs(batch)
+        gap = self.target(features, chunk).mean(0) - self.state_value(features)[0]
+        loss = expectile_loss(gap / self.critic.scale, self.config.expectile)
+        self.value_learner.step(loss, rate_factor=rate_factor)
+        with torch.no_grad():
+            target = batch.reward + batch.discount * self.state_value(self.features(batch.next_state))[0]
+        return self._fit(experience, batch, target, rate_factor) | {"expectile_loss": loss.detach()}
+
+    def _fit(self, experience: Experience, batch: Transitions, target: Tensor, rate_factor: float) -> Metrics:
+        if self.bounded:
+            target = target.clamp(*experience.reward.value_bounds())
+        values = self.critic(*self.critic_inputs(batch))
+        loss = ((values - target) / self.critic.scale).square().mean()
+        norm = self.critic_learner.step(loss, self.config.critic_tau, rate_factor)
+        return {"critic_loss": loss.detach(), "critic_gradient_norm": norm, "value": values.detach().mean()}
+
+    def batch(self, experience: Experience, demo_share: float | None = None) -> Transitions:
+        config = self.config
+        return experience.transitions(
+            config.critic_batch,
+            config.success_share,
+            config.failure_share,
+            self.chunk,
+            self.chunk * config.return_chunks,
+            config.demo_share if demo_share is None else demo_share,
+        )
+
+    def features(self, state: Tensor) -> Tensor:
+        """A replayed state as the critic takes it: normalised, and without its annotation."""
+        return self.normalizer.state(state[:, : self.normalizer.size])
+
+    def critic_inputs(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        return self.features(batch.state), self.normalizer.action(batch.actions, batch.state)
+
+    def two_members(self) -> Tensor:
+        return self.random.permutation(self.config.critic.members)[:2]
+
+    def lower_value(self, features: Tensor, chunk: Tensor) -> Tensor:
+        """The lower of two target critics, drawn at random."""
+        values: Tensor = self.target(features, chunk, self.two_members())
+        return values.amin(0)
+
+    def actor_value(self, features: Tensor, chunk: Tensor) -> Tensor:
+        """What an actor climbs: the ensemble's mean, or the lower of a mere pair, as in SAC."""
+        self.critic.requires_grad_(False)
+        values: Tensor = self.critic(features, chunk)
+        self.critic.requires_grad_(True)
+        return values.mean(0) if len(values) > 2 else values.amin(0)
+
+    def average_rate(self) -> float:
+        """For the average of the actor that is validated and shipped."""
+        return averaging_rate(self.config.average_tau, self.updates)

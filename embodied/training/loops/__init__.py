@@ -1,0 +1,1 @@
+"""The loops own collection, validation, logging and checkpoints, so that algorithms need not."""

@@ -1,0 +1,84 @@
+"""What every loop with an env does besides learning."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from statistics import fmean
+from typing import TypeAlias
+
+from embodied.evaluation.scores import episode_return
+from embodied.state import Composite
+from embodied.training.collector import Collector
+from embodied.training.metrics import Averages
+from embodied.training.run import Run
+from embodied_envs.episode import Episode
+from embodied_policies.actor import Actor
+
+RECENT_EPISODES = 50
+
+Validate: TypeAlias = Callable[[int, Actor], None]
+
+
+class OnlineLoop(Composite, ABC):
+    """Collect, update, and validate. Each duty is due by the counters alone, so any poll is a safe stop."""
+
+    parts: tuple[str, ...] = ("collector", "averages")
+    values: tuple[str, ...] = ("updates", "recent", "logged_at", "validated_at")
+
+    def __init__(self, collector: Collector) -> None:
+        self.collector = collector
+        self.averages = Averages()
+        self.recent: dict[str, list[float]] = {}
+        self.updates = self.logged_at = self.validated_at = 0
+
+    @abstractmethod
+    def policy(self) -> Actor: ...
+
+    @abstractmethod
+    def collect(self, at_most: int) -> list[Episode]:
+        """Take some env steps, and return the episodes that end."""
+
+    def learn(self, run: Run) -> None:
+        """Catch up with the updates that are due."""
+
+    def run(self, run: Run, validate: Validate) -> None:
+        config, total = run.config, run.config.steps
+        saved_at = self.collector.steps
+        run.progress.begin("Finetuning", total, saved_at)
+        while True:
+            step = self.collector.steps
+            self.learn(run)
+            if due(step, self.logged_at, config.logger.every, total):
+                recent = {name: fmean(values) for name, values in self.recent.items()}
+                run.record("train", step, {"updates": self.updates} | recent | self.averages.take())
+                self.logged_at = step
+            if due(step, self.validated_at, config.eval.every, total):
+                validate(step, self.policy())
+                self.validated_at = step
+            if step >= total or due(step, saved_at, config.checkpoint.every, total):
+                run.save()
+                saved_at = step
+            if step >= total:
+                return
+            run.poll()
+            for episode in self.collect(total - step):
+                self._remember(episode)
+            run.progress.update(self.collector.steps, self._note())
+
+    def _remember(self, episode: Episode) -> None:
+        figures = {
+            "success_rate": episode.success,
+            "mean_return": episode_return(episode),
+            "mean_length": len(episode),
+        }
+        for name, value in figures.items():
+            if value is not None:
+                self.recent[name] = [*self.recent.get(name, []), float(value)][-RECENT_EPISODES:]
+
+    def _note(self) -> str:
+        if "success_rate" in self.recent:
+            return f"success {fmean(self.recent['success_rate']):.0%}"
+        return f"return {fmean(self.recent['mean_return']):.4g}" if self.recent else ""
+
+
+def due(step: int, last: int, every: int, total: int) -> bool:
+    return step // every > last // every or last < step == total

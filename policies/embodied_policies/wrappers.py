@@ -1,0 +1,135 @@
+"""A frozen policy as part of an env, so that any learner of plain envs can finetune it."""
+
+import math
+import os
+from collections import deque
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from embodied_envs.errors import UserError
+from embodied_envs.schema import Positive, parse
+from embodied_envs.spec import Array, Observation
+from embodied_envs.task import Env
+from embodied_policies.actor import Actor, Denoiser
+from embodied_policies.bundle import Bundle
+from embodied_policies.heads import head_of
+from embodied_policies.history import latest_state
+from embodied_policies.policy import Policy
+
+StepResult = tuple[Array, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+class _AroundPolicy(gymnasium.Wrapper[Array, Array, Any, Any], gymnasium.utils.RecordConstructorArgs):
+    """Actions are in [-1, 1]. Observations begin with the state as the policy sees it, normalised."""
+
+    def __init__(self, env: Env, actor: Actor, extra_observations: int, actions: int) -> None:
+        super().__init__(env)
+        if env.has_wrapper_attr("task_spec"):
+            actor.spec.require(env.get_wrapper_attr("task_spec"), "the policy", "the env")
+        size = actor.normalizer.size + extra_observations
+        self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
+        self.action_space = Box(-1, 1, (actions,), np.float32)
+        self._actor = actor
+        self._seen: deque[Array] = deque(maxlen=actor.config.history)
+
+    def _see(self, observation: Observation) -> None:
+        self._seen.append(self._actor.spec.flatten(self._actor.spec.select(observation)))
+
+    def _state(self) -> Tensor:
+        return torch.from_numpy(latest_state(self._seen, self._actor.config.history))[None]
+
+    def _checked(self, action: Array) -> Array:
+        values = np.asarray(action, np.float32)
+        if values.shape != self.action_space.shape or not np.isfinite(values).all():
+            raise UserError(
+                f"The action must be finite and of shape {self.action_space.shape}, not {action}."
+            )
+        return values.clip(-1, 1)
+
+    def _step_env(self, action: Array) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        result = self.env.step(action.reshape(self.env.action_space.shape or -1))
+        self._see(result[0])
+        return result
+
+
+class ResidualEnv(_AroundPolicy):
+    """An action adds up to `scale` of half the action range to the policy's own, which ends the observation.
+
+    Zero actions give the very episode that the policy gives, when both are reset to one seed.
+    """
+
+    def __init__(self, env: Env, checkpoint: str | os.PathLike[str], scale: float = 0.1) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self, checkpoint=checkpoint, scale=scale)
+        actor = Bundle.load(checkpoint).actor
+        super().__init__(env, actor, len(actor.spec.actions), len(actor.spec.actions))
+        self._policy = Policy(actor)
+        self._low, self._high = actor.normalizer.action_low.numpy(), actor.normalizer.action_high.numpy()
+        self._reach = _positive(scale, "scale") * (self._high - self._low) / 2
+        self._proposed = np.zeros_like(self._low)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._policy.reset(seed)
+        self._seen.clear()
+        self._see(observation)
+        return self._propose(observation), info
+
+    def step(self, action: Array) -> StepResult:
+        total = np.clip(self._proposed + self._reach * self._checked(action), self._low, self._high)
+        observation, reward, terminated, truncated, info = self._step_env(total)
+        return self._propose(observation), reward, terminated, truncated, info
+
+    def _propose(self, observation: Observation) -> Array:
+        self._proposed = self._policy(observation)
+        state, normalizer = self._state(), self._actor.normalizer
+        proposed = normalizer.action(torch.from_numpy(self._proposed)[None, None], state)
+        return torch.cat([normalizer.state(state)[0], proposed[0, 0]]).numpy()
+
+
+class SteeredEnv(_AroundPolicy):
+    """An action, times `scale`, is the sampler's starting noise. A step plays a chunk, and sums rewards."""
+
+    def __init__(self, env: Env, checkpoint: str | os.PathLike[str], scale: float = 1.5) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self, checkpoint=checkpoint, scale=scale)
+        actor = Bundle.load(checkpoint).actor
+        if not isinstance(actor, Denoiser) or head_of(actor) is not None:
+            raise UserError(
+                f"{checkpoint} is not a plain flow or diffusion policy, so its noise cannot be steered. "
+                "Use the clone, in its run's base/."
+            )
+        actor.best_of, actor.critic = 1, None  # one noise gives one candidate
+        super().__init__(env, actor, 0, math.prod(actor.noise_shape))
+        self._noise_shape = actor.noise_shape
+        self._scale = _positive(scale, "scale")
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._seen.clear()
+        self._see(observation)
+        return self._features(), info
+
+    def step(self, action: Array) -> StepResult:
+        start = torch.from_numpy(self._scale * self._checked(action)).view(1, *self._noise_shape)
+        total = 0.0
+        for planned in self._actor(self._state(), start)[0].numpy():
+            _, reward, terminated, truncated, info = self._step_env(planned)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return self._features(), total, terminated, truncated, info
+
+    def _features(self) -> Array:
+        return self._actor.normalizer.state(self._state())[0].numpy()
+
+
+def _positive(value: float, name: str) -> float:
+    return parse(Positive, float(value), name)

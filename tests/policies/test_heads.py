@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+
+import embodied
+from embodied.seeding import seeded_weights
+from embodied_envs.errors import UserError
+from embodied_policies import Policy, ResidualEnv, SteeredEnv
+from embodied_policies.actor import Denoiser
+from embodied_policies.bundle import Bundle
+from embodied_policies.config import CriticConfig, HeadConfig, PolicyConfig
+from embodied_policies.heads import ROLES, Residual, Steered, with_head
+
+BASES = [{}, {"name": "diffusion", "scheduler": "ddpm"}, {"history": 2, "horizon": 5, "relative_to": "state"}]
+
+
+def point():
+    return embodied.make_env("gym/toy:Point-v0")
+
+
+def base(best_of=1, **config):
+    with seeded_weights(0, "test"):
+        actor = Denoiser(point().task_spec, PolicyConfig(**{"width": 8, "chunk": 3} | config))
+        actor.choose_with(actor.make_critic(CriticConfig(2, 4)), best_of)
+    return actor.requires_grad_(False)
+
+
+def rewards_of(env, act):
+    observation, _ = env.reset(seed=3)
+    rewards, done = [], False
+    while not done:
+        observation, reward, terminated, truncated, _ = env.step(act(observation))
+        rewards.append(reward)
+        done = terminated or truncated
+    return rewards
+
+
+def played(actor):
+    return rewards_of(point(), Policy(actor, seed=3))
+
+
+def saved(actor, folder):
+    Bundle(actor, None, 0).save(folder / "bundle")
+    return folder / "bundle"
+
+
+@pytest.mark.parametrize("config", [*BASES, {"best_of": 3}], ids=str)
+def test_a_new_residual_acts_exactly_as_its_base(config, tmp_path):
+    actor = base(**config)
+    assert played(with_head(Residual, actor, HeadConfig("residual", (4,)))) == played(actor)
+    assert rewards_of(ResidualEnv(point(), saved(actor, tmp_path)), lambda _: np.zeros(2)) == played(actor)
+
+
+def test_a_residual_sees_every_step_and_not_only_those_that_plan():
+    actor = with_head(Residual, base(), HeadConfig("residual", (4,)))
+    actor.correct = lambda state, action: state
+    policy = Policy(actor)
+    assert [policy(np.full(2, step))[0] for step in range(5)] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_bundle_keeps_its_head(role, tmp_path):
+    actor = with_head(ROLES[role], base(), HeadConfig(role, (4, 3), "tanh", scale=0.5))
+    if role == "edit":
+        actor.choose_with(actor.make_critic(CriticConfig(2, 4, layer_norm=False)), 1)
+    before = played(actor)
+    actor.head.output.weight += 1
+    assert played(Bundle.load(saved(actor, tmp_path)).actor) == played(actor) != before
+
+
+@pytest.mark.parametrize("config", BASES, ids=str)
+def test_the_wrappers_do_what_the_heads_do(config, tmp_path):
+    actor = base(**config)
+    path = saved(actor, tmp_path)
+    for kind, wrapper, role in ((Residual, ResidualEnv, "residual"), (Steered, SteeredEnv, "steer")):
+        headed = with_head(kind, actor, HeadConfig(role, (4,), scale=0.5))
+        headed.head.output.weight.normal_()
+        rewards = rewards_of(
+            wrapper(point(), path, scale=0.5), lambda o, h=headed.head: h(torch.tensor(o)) * 2
+        )
+        assert len(rewards) == (16 if kind is Residual else 6)
+        assert sum(rewards) == pytest.approx(sum(played(headed)), rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("wrapper", [ResidualEnv, SteeredEnv])
+def test_the_wrappers_are_plain_envs_for_an_outside_learner(wrapper, tmp_path):
+    from stable_baselines3 import SAC
+
+    env = wrapper(point(), saved(base(), tmp_path))
+    check_env(env, skip_render_check=True, skip_close_check=True)
+    model = SAC("MlpPolicy", env, learning_starts=20, batch_size=8, buffer_size=50).learn(25)
+    assert model.replay_buffer.dones.any()
+
+
+def test_the_wrappers_refuse_what_cannot_work(tmp_path):
+    path = saved(with_head(Residual, base(), HeadConfig("residual", (4,))), tmp_path)
+    with pytest.raises(UserError, match="cannot be steered"):
+        SteeredEnv(point(), path)
+    with pytest.raises(UserError, match="action size is 2 in the policy"):
+        ResidualEnv(embodied.make_env("gym/toy:Cliff-v0", time_limit=3), path)
+    with pytest.raises(UserError, match="scale must be above 0"):
+        ResidualEnv(point(), path, scale=-1)
+    env = ResidualEnv(point(), path)
+    env.reset()
+    with pytest.raises(UserError, match="must be finite"):
+        env.step(np.array([0, np.nan]))

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install simulators
 
 demo: $(VENV)/.core  ## Record demonstrations, clone, finetune and test. Pass settings as ARGS="seed=1".
 	$(BIN)/embodied train $(ARGS)
@@ -18,6 +18,15 @@ lint: install
 	$(BIN)/lint-imports
 
 install: $(VENV)/.all
+
+simulators: .simulators/ready  ## The two simulators of Franka's protocol, which need environments of their own.
+
+.simulators/ready:
+	for package in franky-sim==1.0.4 franka-sim==1.1.7; do \
+		folder=.simulators/$${package%%=*}; \
+		$(PYTHON) -m venv $$folder && $$folder/bin/pip install --quiet $$package || exit 1; \
+	done
+	@touch $@
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed: make PYTHON=python3.11")'

@@ -28,6 +28,7 @@ EXPERIMENTS = {
     "adroit-door": "task=adroit demos.path={data}/adroit_door_human",
     "pusht-diffusion": f"{PUSH_T} policy=diffusion steps=0",
     "pusht": PUSH_T,
+    "varied-lift": "task.name=lift task.kwargs.dynamics=0.3 task.kwargs.latency=0.05 steps=50_000",
 }
 
 

@@ -3,7 +3,9 @@
 task:
   suite: metaworld
   name: peg-insert-side
-# One setting for all 50 tasks. Their clones can be weak, and a cautious gradient then wastes steps.
+# One setting for all of them. docs/suites.md gives the reasons.
+policy:
+  resolution: 0.03
 tuned:
   ogpo:
     advantage: mean

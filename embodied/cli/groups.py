@@ -1,4 +1,4 @@
-"""Hydra's config groups: task, policy, algo, reward and logger."""
+"""Hydra's config groups: task, policy, algo, reward, logger and robot."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,6 +35,8 @@ def options(group: str) -> dict[str, str]:
 def compose(verb: str, choices: Mapping[str, str]) -> dict[str, Any]:
     if not groups_of(verb):
         return {}
+    if "robot" in choices and choices["robot"] not in options("robot"):
+        return {"robot": {"name": choices["robot"]}}  # another package's driver, which has no file here
     for group, choice in choices.items():
         if choice not in options(group):
             raise unknown_name(group, choice, options(group))

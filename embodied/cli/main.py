@@ -13,7 +13,11 @@ VERBS = {
     "demos": "record scripted demonstrations as a LeRobot dataset",
     "inspect": "describe a dataset, and anything suspicious in it",
     "convert": "write any supported dataset as LeRobot v3.0",
-    "list": "show the tasks, policies and algorithms",
+    "export": "write a policy as ONNX, to run without torch",
+    "serve": "serve a policy over openpi's websocket protocol",
+    "deploy": "run a policy on an arm, or rehearse on a simulated one",
+    "calibrate": "calibrate an SO-101's joints, or find a camera's pose",
+    "list": "show the tasks, policies, algorithms and robots",
     "doctor": "check what is installed, missing or slow",
 }
 
@@ -23,7 +27,7 @@ USAGE = "\n".join(
         "",
         "From a few poor demonstrations to a reliable robot policy.",
         "",
-        *(f"  {verb:<9}{purpose}" for verb, purpose in VERBS.items()),
+        *(f"  {verb:<11}{purpose}" for verb, purpose in VERBS.items()),
         "",
         "`embodied VERB --help` lists a verb's keys. To begin, run `embodied train`.",
     ]
@@ -57,7 +61,7 @@ def takes_no_settings(verb: str, arguments: Sequence[str]) -> bool:
 
 def _run(verb: str, arguments: Sequence[str]) -> int:
     from embodied_envs import opengl
-    from embodied_envs.errors import DivergenceError, Stopped, UserError, unknown_name
+    from embodied_envs.errors import DivergenceError, Fault, Stopped, UserError, unknown_name
 
     opengl.load_triton_before_mesa()
     if str(Path.cwd()) not in sys.path:
@@ -68,7 +72,7 @@ def _run(verb: str, arguments: Sequence[str]) -> int:
         status: int | None = importlib.import_module(f"embodied.cli.verbs.{verb}").main(arguments)
     except Stopped as stop:
         return stop.exit_status
-    except (UserError, DivergenceError, OSError) as error:
+    except (UserError, DivergenceError, Fault, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     return status or 0

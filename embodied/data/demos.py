@@ -10,7 +10,7 @@ import numpy as np
 
 from embodied.data.dataset import Dataset, ReadOptions
 from embodied.data.read import read_dataset
-from embodied.seeding import Starts, derive
+from embodied.starts import Starts, derive
 from embodied_envs.episode import Episode
 from embodied_envs.errors import UserError
 from embodied_envs.rollout import run_episodes

@@ -11,8 +11,8 @@ from torch import Tensor
 from embodied.seeding import Random
 from embodied.state import State
 from embodied_envs.episode import Episode
+from embodied_envs.history import every_state
 from embodied_envs.spec import Array, Spec
-from embodied_policies.history import every_state
 
 
 class Chunks(NamedTuple):

@@ -10,10 +10,11 @@ import torch
 
 from embodied.data.demos import EpisodeCount
 from embodied.evaluation.eval_file import write_eval
-from embodied.evaluation.scores import Scores, play
+from embodied.evaluation.play import play
+from embodied.evaluation.scores import Scores
 from embodied.outputs import output_folder
 from embodied.progress import Progress
-from embodied.seeding import Starts
+from embodied.starts import Starts
 from embodied.text import file_names
 from embodied_envs.errors import UserError
 from embodied_envs.registry import EnvCount, TaskConfig, open_tasks

@@ -1,15 +1,11 @@
-"""Running a policy on fixed starts, and the figures that sum up the episodes."""
+"""The figures that sum up some episodes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
 from embodied_envs.episode import Episode
-from embodied_envs.rollout import run_episodes
-from embodied_envs.task import Task
-from embodied_policies.actor import Actor
-from embodied_policies.policy import Policy
 
 Z95 = NormalDist().inv_cdf(0.975)
 
@@ -39,11 +35,6 @@ class Scores:
             return f"return {self.mean_return:.4g}{score}"
         low, high = self.ci95
         return f"success {self.success_rate:.1%} (95% interval {low:.1%} to {high:.1%}){score}"
-
-
-def play(tasks: Sequence[Task], actor: Actor, seeds: Sequence[int]) -> Iterator[Episode]:
-    """Each episode is the one that a user's own loop gives, with the env and the policy reset to its seed."""
-    return run_episodes(tasks, lambda seed: Policy(actor, seed), seeds)
 
 
 def episode_return(episode: Episode) -> float:

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from embodied.algorithms.base import Algorithm, Move
-from embodied.seeding import Starts
+from embodied.starts import Starts
 from embodied.state import State
 from embodied_envs.episode import Episode
 from embodied_envs.errors import DivergenceError
+from embodied_envs.history import latest_state
 from embodied_envs.rollout import Rollout
 from embodied_envs.spec import Array
 from embodied_envs.task import Task
-from embodied_policies.history import latest_state
 
 
 class Played(NamedTuple):

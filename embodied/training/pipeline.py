@@ -9,10 +9,12 @@ import torch
 from embodied.algorithms.learner import frozen_copy
 from embodied.data.demos import DEFAULT_EPISODES, record_demos
 from embodied.evaluation.eval_file import write_eval
-from embodied.evaluation.scores import Scores, play
+from embodied.evaluation.play import play
+from embodied.evaluation.scores import Scores
 from embodied.evaluation.selection import Selection, merit, verdict
 from embodied.evaluation.video import Video, film
-from embodied.seeding import Starts, seeded_weights
+from embodied.seeding import seeded_weights
+from embodied.starts import Starts
 from embodied.training.collector import Collector
 from embodied.training.finetuning import choose_reward, make_loop
 from embodied.training.loops.supervised import SupervisedLoop

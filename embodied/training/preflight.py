@@ -5,7 +5,7 @@ import psutil
 import torch
 
 from embodied.data.replay import Replay
-from embodied.seeding import Starts
+from embodied.starts import Starts
 from embodied.training.config import TrainConfig
 from embodied_envs.errors import UserError
 from embodied_envs.task import Task

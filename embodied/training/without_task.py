@@ -1,6 +1,7 @@
 """The stages of a run with no simulator: clone most of a dataset, and choose the weights on the rest."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from embodied.data.dataset import Dataset
 from embodied.data.replay import Chunks, Replay
 from embodied.evaluation.scores import Scores
 from embodied.evaluation.selection import Selection
-from embodied.seeding import Random, derive
+from embodied.seeding import Random
+from embodied.starts import derive
 from embodied.training.loops.supervised import SupervisedLoop
 from embodied.training.run import Run
 from embodied.training.summary import finish
+from embodied_envs.episode import Episode
 from embodied_envs.schema import parse
 from embodied_envs.spec import Spec
 from embodied_policies.actor import Actor
@@ -51,7 +54,7 @@ def clone_dataset(run: Run, dataset: Dataset | None, device: torch.device) -> di
             f"({error:.3g}) on the {len(held)} held-out of {len(episodes)} episodes."
         )
     for name in ("base", "policy"):
-        Bundle(actor, None, config.seed).save(run.folder / name)
+        Bundle(actor, None, config.seed, typical_start(spec, episodes)).save(run.folder / name)
     unscored = dict.fromkeys(field.name for field in dataclasses.fields(Scores))
     results = dict.fromkeys(("base", "last", "final"), unscored) | {
         "shipped_step": 0,
@@ -59,6 +62,12 @@ def clone_dataset(run: Run, dataset: Dataset | None, device: torch.device) -> di
         "verdict": f"{verdict} With no simulator, nothing here says that the policy can do the task.",
     }
     return finish(run, results, None)
+
+
+def typical_start(spec: Spec, episodes: Sequence[Episode]) -> tuple[float, ...]:
+    """The first observation that is nearest the median of them all: a pose that the arm has been in."""
+    starts = np.stack([spec.flatten({k: v[0] for k, v in e.observations.items()}) for e in episodes])
+    return tuple(starts[np.abs(starts - np.median(starts, axis=0)).sum(1).argmin()].tolist())
 
 
 def held_out_episodes(count: int, fraction: float, seed: int) -> list[int]:

@@ -12,6 +12,10 @@ class DivergenceError(RuntimeError):
     """A value stopped being finite. The message names its source."""
 
 
+class Fault(RuntimeError):
+    """An arm was stopped, or could not be reached. The message says why."""
+
+
 class Stopped(BaseException):
     """A signal asked the program to stop, and it has reached a point where it can."""
 

@@ -11,13 +11,14 @@ from safetensors import SafetensorError
 
 from embodied_envs.errors import UserError
 from embodied_envs.files import read_versioned_json, staged_folder, write_json
+from embodied_envs.planner import PolicyInfo
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import Seed, parse
 from embodied_envs.spec import Spec
 from embodied_policies.actor import Actor, Denoiser
 from embodied_policies.config import CriticConfig, Few, HeadConfig, PolicyConfig
 from embodied_policies.heads import ROLES, head_of
-from embodied_policies.policy import Policy
+from embodied_policies.policy import Policy, describe
 
 FORMAT = 1
 MANIFEST = "policy.json"
@@ -34,6 +35,7 @@ class Manifest:
     task: TaskConfig | None
     seed: Seed
     head: HeadConfig | None = None
+    start: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,25 @@ class Bundle:
     actor: Actor
     task: TaskConfig | None  # what it was trained on, and what `eval` runs by default
     seed: int  # of the run, so that `eval` can repeat the run's test
+    start: tuple[float, ...] | None = None  # with no task: a typical first observation, for `deploy`
+
+    @property
+    def info(self) -> PolicyInfo:
+        return dataclasses.replace(describe(self.actor), task=self.task, start=self.start, seed=self.seed)
 
     def save(self, folder: Path) -> None:
         actor = self.actor
         critic = None if actor.critic is None else actor.critic.config
         manifest = Manifest(
-            FORMAT, actor.spec, actor.config, critic, actor.best_of, self.task, self.seed, head_of(actor)
+            FORMAT,
+            actor.spec,
+            actor.config,
+            critic,
+            actor.best_of,
+            self.task,
+            self.seed,
+            head_of(actor),
+            self.start,
         )
         with staged_folder(folder) as staging:
             write_json(staging / MANIFEST, dataclasses.asdict(manifest))
@@ -77,12 +92,13 @@ class Bundle:
         for name, value in weights.items():
             if not value.isfinite().all():
                 raise UserError(f"{folder / WEIGHTS} is damaged: {name} holds NaN or infinity.")
-        return Bundle(actor.requires_grad_(False), manifest.task, manifest.seed)
+        return Bundle(actor.requires_grad_(False), manifest.task, manifest.seed, manifest.start)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """The policy in a bundle folder, or the one that a run shipped."""
-    return Policy(Bundle.load(path).actor)
+    bundle = Bundle.load(path)
+    return Policy(bundle.actor, info=bundle.info)
 
 
 def _find(path: Path) -> Path:

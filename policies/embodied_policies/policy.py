@@ -1,65 +1,30 @@
-"""The policy as its users call it: one observation in, one action out."""
-
-from collections import deque
+"""A bundle's networks, run in torch: one observation in, one action out."""
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from embodied_envs.errors import DivergenceError, UserError
-from embodied_envs.spec import Array, Observation, Spec
+from embodied_envs.planner import Planner, PolicyInfo
+from embodied_envs.spec import Array
 from embodied_policies.actor import Actor
-from embodied_policies.history import latest_state
-
-_NOISE_STREAM = 1  # keeps the policy's noise apart from an env that is reset with the same seed
 
 
-class Policy:
+def describe(actor: Actor) -> PolicyInfo:
+    low, high = actor.normalizer.action_low.tolist(), actor.normalizer.action_high.tolist()
+    return PolicyInfo(actor.spec, actor.config.history, actor.chunk, actor.corrects, tuple(low), tuple(high))
+
+
+class Policy(Planner):
     """Plays out one chunk of actions, then plans the next. Call `reset` at the start of each episode."""
 
-    def __init__(self, actor: Actor, seed: int | None = None) -> None:
+    def __init__(self, actor: Actor, seed: int | None = None, info: PolicyInfo | None = None) -> None:
+        super().__init__(info or describe(actor), seed)
         self._actor = actor
-        self._planned: deque[Array] = deque()
-        self._seen: deque[Array] = deque(maxlen=actor.config.history)
-        self._random = np.random.default_rng()
-        self.reset(seed)
-
-    @property
-    def spec(self) -> Spec:
-        return self._actor.spec
-
-    def reset(self, seed: int | None = None) -> None:
-        """Forget the episode so far. A seed fixes the actions that follow from given observations."""
-        self._seen.clear()
-        self._planned.clear()
-        if seed is not None:
-            self._random = np.random.default_rng([seed, _NOISE_STREAM])
 
     @torch.inference_mode()
-    def __call__(self, observation: Observation) -> Array:
-        actor = self._actor
-        if not self._planned or actor.config.history > 1 or actor.corrects:
-            self._see(observation)
-        if not self._planned:
-            noise = torch.from_numpy(self._random.standard_normal(actor.plan_noise(1), np.float32))
-            self._planned.extend(_finite(actor.plan(self._state(), noise)[0]))
-        action = self._planned.popleft()
-        if actor.corrects:
-            action = _finite(actor.correct(self._state(), torch.from_numpy(action)[None])[0])
-        return action
+    def _plan(self, state: Array) -> Array:
+        noise = torch.from_numpy(self._random.standard_normal(self._actor.plan_noise(1), np.float32))
+        return self._actor.plan(torch.from_numpy(state)[None], noise)[0].numpy()
 
-    def _see(self, observation: Observation) -> None:
-        values = self.spec.flatten(self.spec.select(observation))
-        if not np.isfinite(values).all():
-            raise UserError("The observation holds NaN or infinity, so the policy will not act on it.")
-        self._seen.append(values)
-
-    def _state(self) -> Tensor:
-        return torch.from_numpy(latest_state(self._seen, self._actor.config.history))[None]
-
-
-def _finite(actions: Tensor) -> Array:
-    values = actions.numpy()
-    if not np.isfinite(values).all():
-        raise DivergenceError("The policy's networks gave NaN for a finite observation.")
-    return values
+    @torch.inference_mode()
+    def _correct(self, state: Array, action: Array) -> Array:
+        return self._actor.correct(torch.from_numpy(state)[None], torch.from_numpy(action)[None])[0].numpy()

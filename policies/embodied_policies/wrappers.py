@@ -12,13 +12,13 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from embodied_envs.errors import UserError
+from embodied_envs.history import latest_state
 from embodied_envs.schema import Positive, parse
 from embodied_envs.spec import Array, Observation
 from embodied_envs.task import Env
 from embodied_policies.actor import Actor, Denoiser
 from embodied_policies.bundle import Bundle
 from embodied_policies.heads import head_of
-from embodied_policies.history import latest_state
 from embodied_policies.policy import Policy
 
 StepResult = tuple[Array, SupportsFloat, bool, bool, dict[str, Any]]

@@ -8,13 +8,34 @@ import numpy as np
 import pytest
 
 import embodied
+from embodied_robot import ExportedPolicy
+from embodied_robot.drivers.so101_calibration import read_calibration
+from embodied_robot.vision.lens import read_lens
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.mark.parametrize("name", ["flow-mlp", "ddpm-unet", "ddim-transformer"])
+@pytest.mark.parametrize(
+    "name", ["flow-mlp", "ddpm-unet", "ddim-transformer", "residual", "steer", "edit", "direct"]
+)
 def test_a_format_1_bundle_acts_as_it_did(name):
-    policy = embodied.load_policy(FIXTURES / "bundles-v1" / name)
+    assert_acts_as(embodied.load_policy(FIXTURES / "bundles-v1" / name), name)
+
+
+def test_a_format_1_export_acts_as_it_did():
+    assert_acts_as(ExportedPolicy(FIXTURES / "export-v1"), "residual")
+
+
+def test_format_1_calibrations_mean_what_they_did():
+    lens = read_lens(FIXTURES / "calibrations-v1/camera.json")
+    np.testing.assert_allclose(lens.project(np.array([0.6, 0.2, 0.0])), [319.5 + 39.8, 239.5 - 79.6])
+    arm = read_calibration(FIXTURES / "calibrations-v1/so101.json")
+    np.testing.assert_allclose(
+        np.degrees(arm.joints(np.full(6, 2500))), [39.8, 39.8, 39.8, 39.8, 39.8, 84.8], atol=0.1
+    )
+
+
+def assert_acts_as(policy, name):
     policy.reset(seed=0)
     actions = [policy(np.array([0.1 * step, -0.2])) for step in range(4)]
     expected = json.loads((FIXTURES / "bundles-v1/actions.json").read_text())[name]

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 import toy
 from embodied.seeding import Random
 from embodied_envs import UserError
+from embodied_envs.history import every_state, latest_state
 from embodied_envs.spec import Action, Signal, Spec
 from embodied_policies import Policy
 from embodied_policies.actor import Denoiser
 from embodied_policies.config import PolicyConfig
-from embodied_policies.history import every_state, latest_state
 from embodied_policies.normalizer import Normalizer
 
 SPEC = Spec({"other": Signal((1,)), "joints": Signal((3,))}, (Action(-500, 500), Action()))

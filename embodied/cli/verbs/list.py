@@ -12,7 +12,7 @@ from embodied_envs.registry import task_names
 def main(arguments: Sequence[str]) -> None:
     if not takes_no_settings("list", arguments):
         return
-    for group in groups.groups_of("train"):
+    for group in (*groups.groups_of("train"), *groups.groups_of("deploy")):
         for option, purpose in groups.options(group).items():
             print(f"{f'{group}={option}':<18}{purpose}")
             if group == "task" and (names := _names(option)):

@@ -12,16 +12,16 @@ from torch import nn
 from embodied.algorithms.learner import frozen_copy, moments_of, restore_moments
 from embodied.algorithms.sb3 import SB3Config
 from embodied.rewards.task import TaskReward
-from embodied.seeding import derive
+from embodied.starts import derive
 from embodied.state import State
 from embodied.training.collector import Collector
 from embodied.training.loops.online import OnlineLoop
 from embodied_envs.episode import Episode
 from embodied_envs.errors import DivergenceError
+from embodied_envs.history import latest_state
 from embodied_envs.spec import Array
 from embodied_policies.actor import Actor
 from embodied_policies.heads import Direct, with_head
-from embodied_policies.history import latest_state
 
 FIGURES = {  # theirs, and ours for the same
     "critic_loss": "critic_loss",

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -36,6 +36,16 @@ class Servos:
     torque_controlled: bool  # the arm cancels its own gravity and friction, and follows a target velocity
 
 
+class Capsule(NamedTuple):
+    """A part of the arm's bulk, for keeping it off the table and off itself."""
+
+    name: str
+    frame: int  # 0 is the base, n the link that joint n turns, and -1 the tool
+    start: Figures
+    end: Figures
+    radius: float
+
+
 @dataclass(frozen=True)
 class Arm:
     """A serial arm with a gripper. A joint vector lists the arm's joints and then the gripper's.
@@ -52,6 +62,7 @@ class Arm:
     gripper_open: float  # the gripper joint's position when told to open
     limits: Limits
     servos: Servos
+    capsules: tuple[Capsule, ...]
 
     @cached_property
     def links(self) -> list[dict[str, Any]]:
@@ -102,6 +113,16 @@ FR3 = Arm(
         effort=(87.0,) * 4 + (12.0,) * 3 + (70.0,),
         torque_controlled=True,
     ),
+    capsules=(
+        Capsule("base", 0, (0, 0, 0.05), (0, 0, 0.333), 0.1),
+        Capsule("upper arm", 2, (0, 0, 0), (0, -0.28, 0), 0.07),
+        Capsule("elbow", 4, (0, 0, -0.04), (0, 0, 0.04), 0.07),
+        Capsule("forearm", 4, (-0.0825, 0.08, 0), (-0.0825, 0.26, 0), 0.055),
+        Capsule("wrist", 5, (0, 0, 0), (0, 0.07, 0), 0.06),
+        Capsule("flange", 7, (0, 0, -0.01), (0, 0, 0.1), 0.045),
+        Capsule("hand", -1, (0, -0.08, 0.068), (0, 0.08, 0.068), 0.04),
+        Capsule("fingers", -1, (0, -0.045, 0.012), (0, 0.045, 0.012), 0.016),
+    ),
 )
 
 SO101 = Arm(
@@ -125,5 +146,13 @@ SO101 = Arm(
         damping=(2.0,) * 5 + (0.0,),
         effort=(2.94,) * 6,
         torque_controlled=False,
+    ),
+    capsules=(
+        Capsule("base", 0, (0.01, 0, 0.02), (0.01, 0, 0.06), 0.035),
+        Capsule("shoulder", 1, (-0.01, 0, -0.02), (-0.0304, 0, -0.054), 0.025),
+        Capsule("upper arm", 2, (0, 0, 0.018), (-0.1126, -0.015, 0.018), 0.018),
+        Capsule("forearm", 3, (0, 0, 0.018), (-0.1349, 0.005, 0.018), 0.018),
+        Capsule("hand", 5, (0, 0, 0.02), (0, 0, -0.025), 0.022),
+        Capsule("jaws", -1, (0, 0, 0.05), (0, 0, 0.012), 0.01),
     ),
 )

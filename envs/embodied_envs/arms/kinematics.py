@@ -47,14 +47,20 @@ class Kinematics:
         linear = cross(axes, tool[..., None, :3, 3] - frames[..., :3, 3])
         return tool, np.concatenate([linear, axes], axis=-1).swapaxes(-1, -2).copy()
 
-    def solve(self, goal: Array, turn_weight: float = 0.3) -> Array:
-        """Arm joints near home that put the tool at a transform, for goals in the workspace.
+    def link_frames(self, joints: Array) -> Array:
+        """(..., dof + 2, 4, 4): the base, the link that each joint turns, and the tool."""
+        frames = self._frames(joints)
+        base = np.broadcast_to(np.eye(4), frames[0].shape)
+        return np.stack([base, *frames, frames[-1] @ self._last_to_tool], axis=-3)
+
+    def solve(self, goal: Array, turn_weight: float = 0.3, near: Array | None = None) -> Array:
+        """Arm joints, near home or `near`, that put the tool at a transform, for goals in the workspace.
 
         A small `turn_weight` (m/rad) gives up orientation for position where the arm cannot have both.
         """
         low, high = self.arm.allowed[:, :-1]
         weights = np.repeat([1.0, turn_weight], 3)
-        joints = np.array(self.arm.home)
+        joints = np.array(self.arm.home if near is None else near)
         for _ in range(20):
             tool, jacobian = self.tool_and_jacobian(joints)
             error = weights * offset(tool, goal)

@@ -52,6 +52,11 @@ def transform(position: Array, rotation: Array) -> Array:
     return result
 
 
+def from_pose(pose: Array) -> Array:
+    """The inverse of `as_pose`, at any angle."""
+    return transform(pose[..., :3], from_vector(pose[..., 3:]))
+
+
 def as_pose(frame: Array) -> Array:
     """A transform as (..., 6): position, then rotation vector."""
     return np.concatenate([frame[..., :3, 3], to_vector(frame[..., :3, :3])], axis=-1)

@@ -1,5 +1,6 @@
 """The env that every arm task is: one compiled model for each task, stepped in batches."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -11,10 +12,12 @@ import numpy as np
 
 from embodied_envs.arms import Arm, ArmController, Control, Targets
 from embodied_envs.arms.model import TIMESTEP, Drives, build_model
-from embodied_envs.arms.rotations import from_quaternion, from_vector, quaternion_of, transform
+from embodied_envs.arms.rotations import from_pose, from_quaternion, quaternion_of, transform
 from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.schema import parse
 from embodied_envs.spec import Array, Signal, Spec
 from embodied_envs.tasks.camera import SceneCamera, View
+from embodied_envs.tasks.randomization import Delay, Randomization, SensorNoise, vary_dynamics
 from embodied_envs.tasks.sensing import Measurement, arm_signals, units
 
 CONTROL_HZ = 20
@@ -52,7 +55,8 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
     """An arm at a table. It never truncates: a wrapper applies `time_limit`.
 
     A task's scene has one mocap body, the goal, and at most one free body, the object. All that differs
-    between episodes is therefore in MjData, and the envs of a task share one model.
+    between episodes is therefore in MjData, and the envs of a task share one model, unless `dynamics`
+    varies it. The last four arguments are those of `Randomization`.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": CONTROL_HZ}  # noqa: RUF012
@@ -62,6 +66,7 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
     instruction: ClassVar[str]
     time_limit: ClassVar[int]
     view: ClassVar[View]
+    physical_goal: ClassVar[bool] = False  # a real cell must then say where it is
 
     def __init__(
         self,
@@ -69,20 +74,34 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
         width: int = 320,
         height: int = 240,
         control: Control | None = None,
+        dynamics: float = 0.0,
+        latency: float = 0.0,
+        joint_noise: float = 0.0,
+        pose_noise: float = 0.0,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise unknown_name("render_mode", render_mode, ["rgb_array"])
         if control is not None and control not in self.controls:
             raise unknown_name(f"control for {type(self).__name__}", control, self.controls)
         self.render_mode = render_mode
-        self.model, self.controller, self._drives = _shared(type(self), control or self.controls[0])
+        varied = {
+            "dynamics": dynamics,
+            "latency": latency,
+            "joint_noise": joint_noise,
+            "pose_noise": pose_noise,
+        }
+        self._varied = parse(Randomization, varied)
+        self._nominal, self.controller, self._drives = _shared(type(self), control or self.controls[0])
+        self.model = copy.copy(self._nominal) if self._varied.dynamics else self._nominal
+        self._noise: SensorNoise | None = None
         self.data = mujoco.MjData(self.model)
         self._camera = SceneCamera(self.arm, self.scene(), self.view, width, height)
         self._started = False
         self._held = 0  # consecutive observations at the goal
+        self._seems_held = 0  # and as noisy sensors count them
         self._targets = np.zeros((2, self.arm.dof + 1))
 
-        signals = self._observe([self], Targets(*self._targets[:, None]))[0]
+        signals = _rows(self._sense([self], Targets(*self._targets[:, None])))[0]
         self.task_spec = Spec(
             observations={key: Signal(value.shape, units(key, value.size)) for key, value in signals.items()},
             actions=self.controller.actions,
@@ -136,20 +155,33 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
     ) -> tuple[Signals, dict[str, Any]]:
         super().reset(seed=seed)
         start, data, controller = self.draw_start(self.np_random), self.data, self.controller
-        tool = transform(start.tool[:3], from_vector(start.tool[3:]))
-        gripper = self.arm.gripper_open if start.grasped_at is None else start.grasped_at
-        joints = np.append(controller.kinematics.solve(tool, controller.turn_weight), gripper)
+        joints = self.start_joints(start)
         targets = controller.start(joints[None])
         if start.grasped_at is not None:
             targets.position[0, -1] -= self.arm.limits.lead[-1]  # already squeezing
 
         mujoco.mj_resetData(self.model, data)  # also clears the solver's warm start
         data.qpos[: self.model.nu] = joints[self._drives.columns]
-        data.mocap_pos[0], data.mocap_quat[0] = start.goal[:3], quaternion_of(start.goal[3:])
-        if start.item is not None:
-            data.qpos[-7:-4], data.qpos[-4:] = start.item[:3], quaternion_of(start.item[3:])
-        self._started, self._held, self._targets = True, 0, np.concatenate(targets)
-        return self._observe([self], targets)[0], {"success": False}
+        place(data, start.goal, start.item)
+        self._started, self._targets = True, np.concatenate(targets)
+        self._held = self._seems_held = 0
+        self._randomize(targets)
+        return self._observed(_rows(self._sense([self], targets))[0]), {"success": False}
+
+    def start_joints(self, start: Start) -> Array:
+        tool = from_pose(start.tool)
+        gripper = self.arm.gripper_open if start.grasped_at is None else start.grasped_at
+        return np.append(self.controller.kinematics.solve(tool, self.controller.turn_weight), gripper)
+
+    def _randomize(self, targets: Targets) -> None:
+        """After the start is drawn, so that a seed gives the same start however much is varied."""
+        varied, random = self._varied, self.np_random
+        (self.data.act,), (ctrl,) = self._drives.command(targets)
+        self._delay = Delay(random.uniform(0, varied.latency), _SUBSTEPS, (self.data.act.copy(), ctrl))
+        if varied.dynamics:
+            vary_dynamics(self.model, self._nominal, varied.dynamics, random)
+        if varied.joint_noise or varied.pose_noise:
+            self._noise = SensorNoise(varied, random)
 
     def step(self, action: Array) -> Step:
         return self.step_batch([self], np.asarray(action)[None])[0]
@@ -174,14 +206,16 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
         targets = first.controller.step(before, actions, joints)
         states = np.stack(targets, axis=1)
         for env, state, act, ctrl in zip(envs, states, *first._drives.command(targets), strict=True):
-            env._targets, env.data.act, env.data.ctrl = state, act, ctrl
-            mujoco.mj_step(env.model, env.data, _SUBSTEPS)
+            env._targets = state
+            env._delay.step(env.model, env.data, act, ctrl)
 
         signals = first._sense(envs, targets)
         steps: list[Step] = []
         for env, observation, lost in zip(envs, _rows(signals), first.lost(signals).tolist(), strict=True):
             success = env._held > HOLD_STEPS  # n + 1 observations span n periods
-            steps.append((observation, float(success), success or lost, False, {"success": success}))
+            steps.append(
+                (env._observed(observation), float(success), success or lost, False, {"success": success})
+            )
         return steps
 
     def make_expert(self) -> Callable[[Mapping[str, Array]], Array]:
@@ -210,30 +244,49 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
 
     def render(self) -> Any:
         """uint8 RGB, (height, width, 3); None without a `render_mode`, as Gymnasium asks."""
-        return None if self.render_mode is None else self._camera.capture(self.data)
+        data = self.data
+        return (
+            None
+            if self.render_mode is None
+            else self._camera.capture(data.qpos, data.mocap_pos, data.mocap_quat)
+        )
 
     def close(self) -> None:
         self._camera.close()
 
-    def _observe(self, envs: Sequence["ArmEnv"], targets: Targets) -> list[Signals]:
-        return _rows(self._sense(envs, targets))
+    def _observed(self, true: Signals) -> Signals:
+        """What the policy is told. Success and failure are judged on the true state."""
+        if self._noise is None:
+            return true
+        measured, targets = self._noise(measure(self.arm, [self.data])), Targets(*self._targets[:, None])
+        signals, (self._seems_held,) = self.sense(
+            self.controller, measured, targets, np.array([self._seems_held])
+        )
+        return _rows(signals)[0]
 
     def _sense(self, envs: Sequence["ArmEnv"], targets: Targets) -> Signals:
-        nq, size = self.model.nq, self.arm.dof + 1
-        rows = np.array(
-            [
-                np.concatenate([d.qpos, d.mocap_pos[0], d.mocap_quat[0], d.qvel])
-                for d in (e.data for e in envs)
-            ]
-        )
-        # The object's pose ends qpos, so it lies just before the goal's.
-        poses = rows[:, nq - 7 * (nq > self.model.nu) : nq + 7].reshape(len(envs), -1, 7).swapaxes(0, 1)
-        *item, goal = transform(poses[..., :3], from_quaternion(poses[..., 3:]))
-        measured = Measurement(rows[:, :size], rows[:, nq + 7 : nq + 7 + size], goal, *item)
+        measured = measure(self.arm, [env.data for env in envs])
         signals, held = self.sense(self.controller, measured, targets, np.array([env._held for env in envs]))
         for env, count in zip(envs, held.tolist(), strict=True):
             env._held = count
         return signals
+
+
+def place(data: Any, goal: Array, item: Array | None) -> None:
+    """Put the goal and the object at these poses."""
+    data.mocap_pos[0], data.mocap_quat[0] = goal[:3], quaternion_of(goal[3:])
+    if item is not None:
+        data.qpos[-7:-4], data.qpos[-4:], data.qvel[-6:] = item[:3], quaternion_of(item[3:]), 0.0
+
+
+def measure(arm: Arm, cells: Sequence[Any]) -> Measurement:
+    """The true state of each MjData."""
+    nq, size = len(cells[0].qpos), arm.dof + 1
+    rows = np.array([np.concatenate([d.qpos, d.mocap_pos[0], d.mocap_quat[0], d.qvel]) for d in cells])
+    # The object's pose ends qpos, so it lies just before the goal's.
+    poses = rows[:, nq - 7 * (nq > len(cells[0].ctrl)) : nq + 7].reshape(len(cells), -1, 7).swapaxes(0, 1)
+    *item, goal = transform(poses[..., :3], from_quaternion(poses[..., 3:]))
+    return Measurement(rows[:, :size], rows[:, nq + 7 : nq + 7 + size], goal, *item)
 
 
 def _rows(signals: Signals) -> list[Signals]:

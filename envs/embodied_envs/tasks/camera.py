@@ -1,5 +1,6 @@
 """The scene camera. It touches OpenGL only when the first frame is asked for."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import mujoco
@@ -19,23 +20,41 @@ class View(NamedTuple):
     elevation: float
 
 
+class Patch(NamedTuple):
+    """A flat square, drawn in the xy plane of `frame`, whatever the light."""
+
+    frame: Array
+    side: float
+    shade: float
+
+
 class SceneCamera:
     """Draws a copy of the state on a model of its own, so that rendering cannot change an episode."""
 
-    def __init__(self, arm: Arm, scene: str, view: View, width: int, height: int) -> None:
-        self._arm, self._scene, self._view = arm, scene, view
+    def __init__(
+        self, arm: Arm, scene: str, view: View, width: int, height: int, smooth: bool = False
+    ) -> None:
+        self._arm, self._scene, self._view, self._smooth = arm, scene, view, smooth
         self._width, self._height = parse(Size, width, "width"), parse(Size, height, "height")
         self._renderer: Any = None
 
-    def capture(self, data: Any) -> Array:
+    def capture(self, qpos: Any, mocap_pos: Any, mocap_quat: Any, patches: Sequence[Patch] = ()) -> Array:
         if self._renderer is None:
             self._open()
         copy = self._data
-        copy.qpos, copy.mocap_pos, copy.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+        copy.qpos, copy.mocap_pos, copy.mocap_quat = qpos, mocap_pos, mocap_quat
         mujoco.mj_forward(self._model, copy)
         camera = mujoco.MjvCamera()
         camera.lookat[:], camera.distance, camera.azimuth, camera.elevation = self._view
         self._renderer.update_scene(copy, camera)
+        scene = self._renderer.scene
+        for frame, side, shade in patches:
+            geom, size = scene.geoms[scene.ngeom], np.array([side / 2, side / 2, 1e-5])
+            colour = np.array([shade, shade, shade, 1], np.float32)
+            mujoco.mjv_initGeom(
+                geom, mujoco.mjtGeom.mjGEOM_BOX, size, frame[:3, 3], frame[:3, :3].ravel(), colour
+            )
+            geom.emission, geom.specular, scene.ngeom = 0.5, 0.0, scene.ngeom + 1
         return np.asarray(self._renderer.render())
 
     def close(self) -> None:
@@ -46,6 +65,7 @@ class SceneCamera:
     def _open(self) -> None:
         self._model = build_model(self._arm, self._scene, visual=True)
         self._data = mujoco.MjData(self._model)
+        self._model.vis.quality.offsamples = 4 * self._smooth
         buffer = self._model.vis.global_
         buffer.offwidth, buffer.offheight = self._width, self._height
         try:

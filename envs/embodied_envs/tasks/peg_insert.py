@@ -29,6 +29,7 @@ class FrankaPegInsert(ArmEnv):
     controls = ("pose", "joints")
     instruction = "Insert the peg into the square hole."
     time_limit = 80
+    physical_goal = True
     view = View((0.47, 0.0, 0.125), 0.56, 148.0, -27.0)
 
     @classmethod

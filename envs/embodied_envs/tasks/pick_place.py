@@ -18,6 +18,7 @@ class PickPlace(CubeTask):
     """The goal is where the cube's centre is when it rests in the middle of the stand, half a side high."""
 
     instruction = "Put the red cube on the green stand."
+    physical_goal = True
 
     goal_region: ClassVar[Region]
 

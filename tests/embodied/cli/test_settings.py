@@ -6,6 +6,8 @@ import yaml
 
 import toy
 from embodied.cli import groups
+from embodied.cli.verbs.calibrate import CalibrateConfig
+from embodied.deployment.deploy import DeployConfig
 from embodied.training.config import TrainConfig
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import dotted_keys
@@ -91,9 +93,10 @@ def test_every_shipped_option_is_valid(settings, group):
     assert len({str(config) for config in found}) == len(found) > 0
 
 
-def test_every_key_is_documented():
+@pytest.mark.parametrize("kind", [TrainConfig, DeployConfig, CalibrateConfig])
+def test_every_key_is_documented(kind):
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text(encoding="utf-8")))
-    assert not {key for key in dotted_keys(TrainConfig) if not key.endswith(".name")} - documented
+    assert not {key for key in dotted_keys(kind) if not key.endswith(".name")} - documented
 
 
 @pytest.mark.parametrize("named", [(), ("task=pusht",)])

@@ -36,7 +36,7 @@ METHODS = {
     "dppo": f"{ON} algo.actor_learning_rate=3e-3 algo.first_clip=0.1 algo.clip=0.1 algo.epochs=10",
     "residual": f"{OFF} {HEAD} algo.scale=0.5",
     "expo": f"{OFF} {HEAD} algo.best_of=2 algo.scale=0.3 algo.bc_batch=32",
-    "dsrl": f"{OFF} {HEAD}",
+    "dsrl": f"{OFF} {HEAD} algo.entropy=-0.5 algo.critic_tau=0.2",
     "rlpd": f"{OFF} {HEAD}",
     "iql": f"{CRITIC} algo.critic_batch=64 algo.bc_batch=64 algo.actor_learning_rate=3e-3"
     " algo.offline_updates=400",

@@ -1,0 +1,104 @@
+"""Run the hardware benchmarks of docs/benchmarks.md, and print their figures.
+
+    python benchmarks/learning.py default varied-lift --seeds 0     # the policies
+    make simulators
+    python benchmarks/hardware.py rehearsal franky onnx
+
+`rehearsal` and `onnx` measure time, so run them on an idle machine.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import embodied
+from embodied_envs.tasks.lift import HEIGHT, FrankaLift
+from embodied_robot import ExportedPolicy
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from emulators import franka
+
+
+def command(verb: str, out: Path, *settings: str, check: bool = True) -> None:
+    arguments = [sys.executable, "-m", "embodied", verb, *settings, f"out={out}"]
+    if (
+        done := subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    ).returncode:
+        print(done.stderr.splitlines()[-1])
+        if check:
+            raise SystemExit(f"embodied {verb} failed.")
+
+
+def read(path: Path) -> dict:
+    return json.loads(path.read_text())
+
+
+def rehearsal(runs: Path, scratch: Path) -> None:
+    """The default policy on the simulated arm, in real time, beside `eval` on the same starts."""
+    policy = f"checkpoint={runs / 'default/0'}", "episodes=50"
+    command("eval", scratch / "eval", *policy)
+    command("deploy", scratch / "deploy", *policy, "robot=sim", "robot.latency=0.1", "confirm=false")
+    for name in ("eval", "deploy"):
+        scores = read(scratch / name / "eval.json")
+        print(f"{name}: success {scores['success_rate']:.0%}, {scores['mean_length']:.1f} steps an episode")
+    print(json.dumps(read(scratch / "deploy/deployment.json")))
+
+
+def franky(runs: Path, scratch: Path) -> None:
+    """The lift policy through franky. Success is the simulator's cube height once we have gone."""
+    settings = [f"checkpoint={runs / 'varied-lift/0'}", "episodes=1", "confirm=false", "robot=franka"]
+    settings += [f"robot.{key}={value}" for key, value in franka.SETTINGS.items()]
+    heights = []
+    for seed in range(10, 20):  # the first ten were used to debug the driver
+        cube = FrankaLift.cube_region.draw(np.random.default_rng(seed))
+        with franka.simulator("franky-sim") as sim:
+            sim("cube", cube[0], cube[1], cube[5])
+            pose = f"robot.object.pose={cube.round(6).tolist()}"
+            command("deploy", scratch / f"lift-{seed}", *settings, pose, f"seed={seed}", check=False)
+            heights.append(sim("state")["cube"][2])
+        print(
+            f"Cube at {cube[0]:.3f}, {cube[1]:.3f}, {math.degrees(cube[5]):.0f}°: {heights[-1]:.3f} m up",
+            flush=True,
+        )
+    print(f"Lifted above {HEIGHT} m in {sum(height > HEIGHT for height in heights)} of {len(heights)}")
+
+
+def onnx(runs: Path, scratch: Path) -> None:
+    """One plan of the default policy, on one thread, in turns."""
+    torch.set_num_threads(1)
+    command("export", scratch / "onnx", f"checkpoint={runs / 'default/0'}")
+    policies = {"torch": embodied.load_policy(runs / "default/0"), "onnx": ExportedPolicy(scratch / "onnx")}
+    state = policies["torch"].flatten(embodied.make_env("franka/peg_insert").reset(seed=0)[0])
+    seconds: dict[str, list[float]] = {name: [] for name in policies}
+    for _ in range(20):
+        for name, policy in policies.items():
+            for _ in range(100):
+                began = time.perf_counter()
+                policy.plan(state)
+                seconds[name].append(time.perf_counter() - began)
+    eager, exported = (1000 * statistics.median(each) for each in seconds.values())
+    print(f"Eager torch {eager:.3f} ms, ONNX {exported:.3f} ms: {eager / exported:.1f} times as fast")
+
+
+def main() -> None:
+    benchmarks = {function.__name__: function for function in (rehearsal, franky, onnx)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="+", choices=list(benchmarks))
+    parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks"))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in args.names:
+            benchmarks[name](args.runs, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,2 @@
+# Our MuJoCo arm, for rehearsal.
+name: sim

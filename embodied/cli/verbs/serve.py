@@ -1,0 +1,40 @@
+"""`embodied serve`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from embodied.cli.command import Command
+from embodied.deployment.policies import open_policy
+from embodied_envs.errors import UserError
+from embodied_envs.schema import Range
+from embodied_robot.serving.client import is_address
+from embodied_robot.serving.protocol import api_key
+from embodied_robot.serving.server import open_server
+
+EXAMPLES = """
+    embodied serve checkpoint=runs/peg
+    EMBODIED_API_KEY=... embodied serve checkpoint=exports/peg host=0.0.0.0 port=8000
+"""
+
+
+@dataclass(frozen=True)
+class ServeConfig:
+    checkpoint: str
+    host: str = "127.0.0.1"
+    port: Annotated[int, Range(0, 65535)] = 8000  # 0: any that is free
+
+
+def main(arguments: Sequence[str]) -> None:
+    Command("serve", ServeConfig, EXAMPLES).run(arguments, _serve)
+
+
+def _serve(config: ServeConfig) -> None:
+    if is_address(config.checkpoint):
+        raise UserError("checkpoint= must be a run, a bundle or an export, not another server.")
+    policy = open_policy(config.checkpoint)
+    policy.warm_up()
+    with open_server(policy, config.host, config.port, api_key()) as server:
+        host = f"[{config.host}]" if ":" in config.host else config.host
+        print(f"Serving at ws://{host}:{server.socket.getsockname()[1]}", flush=True)
+        server.serve_forever()

@@ -1,0 +1,52 @@
+"""A bundle as ONNX, which is kept only if it acts as the bundle does."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from embodied_envs.errors import Fault
+from embodied_envs.files import staged_folder, write_json
+from embodied_policies import Policy
+from embodied_policies.bundle import Bundle
+from embodied_policies.export import correction_graph, plan_graph
+from embodied_robot import exported
+
+TOLERANCE = 1e-4  # of half an action's range
+CHECKED_STATES = 32
+
+
+def export(bundle: Bundle, folder: Path) -> float:
+    """Returns the largest difference that the check found."""
+    with staged_folder(folder) as staging:
+        (staging / exported.PLAN).write_bytes(plan_graph(bundle.actor))
+        if bundle.actor.corrects:
+            (staging / exported.CORRECT).write_bytes(correction_graph(bundle.actor))
+        write_json(
+            staging / exported.MANIFEST, dataclasses.asdict(exported.Manifest(exported.FORMAT, bundle.info))
+        )
+        if not (gap := _difference(bundle, exported.ExportedPolicy(staging))) <= TOLERANCE:
+            raise Fault(
+                f"The export differs from the bundle by {gap:.2g}, beyond {TOLERANCE:g}, so it was not kept."
+            )
+    return gap
+
+
+def _difference(bundle: Bundle, export: exported.ExportedPolicy) -> float:
+    """On fixed noise, from states spread as the demonstrations' were."""
+    original, normalizer = Policy(bundle.actor), bundle.actor.normalizer
+    half_range = np.maximum((normalizer.action_high - normalizer.action_low).numpy() / 2, 1e-8)
+    draws = np.random.default_rng(0).standard_normal((CHECKED_STATES, normalizer.size), np.float32)
+    values = normalizer.state_median.numpy() + normalizer.state_fine.numpy() * np.sinh(
+        draws * normalizer.state_spread.numpy() / 2
+    )
+    states = values.reshape(CHECKED_STATES, bundle.actor.config.history, -1)
+    states[:, :-1] += states[:, -1:]  # earlier observations were normalised as changes
+    gaps = []
+    for seed, state in enumerate(states.reshape(CHECKED_STATES, -1)):
+        chunks = []
+        for policy in (original, export):
+            policy.reset(seed)
+            chunks.append(np.array([policy.act(state) for _ in range(policy.info.chunk)]))
+        gaps.append(np.abs((chunks[0] - chunks[1]) / half_range).max())
+    return float(max(gaps))

@@ -1,0 +1,110 @@
+"""A policy as its users call it, wherever its networks run: in torch, in ONNX or on a server."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections import deque
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+
+from embodied_envs.errors import DivergenceError, UserError
+from embodied_envs.history import latest_state
+from embodied_envs.registry import TaskConfig
+from embodied_envs.schema import Range, Seed
+from embodied_envs.spec import Array, Observation, Spec
+
+_NOISE_STREAM = 1  # keeps the policy's noise apart from an env that is reset with the same seed
+
+
+@dataclass(frozen=True)
+class PolicyInfo:
+    """All that a robot needs to know of a policy."""
+
+    spec: Spec
+    history: Annotated[int, Range(1, 256)]  # observations in a state
+    chunk: Annotated[int, Range(1, 256)]  # actions in a plan
+    corrects: bool  # whether each planned action must pass through `correct` when it is due
+    action_low: tuple[float, ...]  # the Spec's bounds, or the demonstrations' where it has none
+    action_high: tuple[float, ...]
+    task: TaskConfig | None = None
+    start: tuple[float, ...] | None = None  # with no task: a demonstration's first observation, flat
+    seed: Seed = 0  # of the run that made it
+
+    def __post_init__(self) -> None:
+        if not len(self.action_low) == len(self.action_high) == len(self.spec.actions):
+            raise UserError("action_low and action_high must have a value for each action.")
+        if self.start is not None and len(self.start) != self.spec.state_size:
+            raise UserError(f"start must have {self.spec.state_size} values.")
+
+
+class Planner(ABC):
+    """Plays out one chunk of actions, then plans the next. Call `reset` at the start of each episode."""
+
+    def __init__(self, info: PolicyInfo, seed: int | None = None) -> None:
+        self.info = info
+        self._begin(seed)
+
+    def _begin(self, seed: int | None) -> None:
+        self._planned: deque[Array] = deque()
+        self._seen: deque[Array] = deque(maxlen=self.info.history)
+        self._random = np.random.default_rng(None if seed is None else [seed, _NOISE_STREAM])
+
+    @property
+    def spec(self) -> Spec:
+        return self.info.spec
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. A seed fixes the actions that follow from given observations."""
+        self._seen.clear()
+        self._planned.clear()
+        if seed is not None:
+            self._begin(seed)
+
+    def __call__(self, observation: Observation) -> Array:
+        if not self._planned or self.info.history > 1 or self.info.corrects:
+            self._seen.append(self.flatten(observation))
+        return self.act(latest_state(self._seen, self.info.history))
+
+    def flatten(self, observation: Observation) -> Array:
+        values = self.spec.flatten(self.spec.select(observation))
+        if not np.isfinite(values).all():
+            raise UserError("The observation holds NaN or infinity, so the policy will not act on it.")
+        return values
+
+    def act(self, state: Array) -> Array:
+        """The next action. A state is the last `history` flat observations, joined, oldest first."""
+        if not self._planned:
+            self._planned.extend(self.plan(state))
+        return self.correct(state, self._planned.popleft())
+
+    def plan(self, state: Array) -> Array:
+        """(chunk, A)."""
+        return _finite(self._plan(state))
+
+    def correct(self, state: Array, action: Array) -> Array:
+        return _finite(self._correct(state, action)) if self.info.corrects else action
+
+    def warm_up(self) -> Array:
+        """A network's first call is slow, so make it before anything waits on one."""
+        size = self.info.history * self.spec.state_size
+        state = np.resize(np.array(self.info.start or 0.0, np.float32), size)
+        return self.correct(state, self.plan(state)[0])
+
+    def fork(self) -> Self:
+        """The same networks, in an episode of their own."""
+        other = copy.copy(self)
+        other._begin(None)
+        return other
+
+    @abstractmethod
+    def _plan(self, state: Array) -> Array: ...
+
+    def _correct(self, state: Array, action: Array) -> Array:
+        return action
+
+
+def _finite(actions: Array) -> Array:
+    if not np.isfinite(actions).all():
+        raise DivergenceError("The policy's networks gave NaN for a finite observation.")
+    return actions

@@ -1,0 +1,79 @@
+"""What differs between our simulator and a real cell, drawn afresh for each episode."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import mujoco
+import numpy as np
+
+from embodied_envs.arms.model import TIMESTEP
+from embodied_envs.arms.rotations import from_vector
+from embodied_envs.schema import Range
+from embodied_envs.spec import Array
+from embodied_envs.tasks.sensing import Measurement
+
+_LEVER = 0.2  # m: a pose's error in radians is its error in metres over this
+
+
+@dataclass(frozen=True)
+class Randomization:
+    dynamics: Annotated[float, Range(0, 0.9)] = 0.0  # the most by which a figure is off, as a share of it
+    latency: Annotated[float, Range(0, 0.5)] = 0.0  # s: the longest delay of the servos' commands
+    joint_noise: Annotated[float, Range(0, 0.1)] = 0.0  # rad
+    pose_noise: Annotated[float, Range(0, 0.1)] = 0.0  # m
+
+
+def vary_dynamics(model: Any, nominal: Any, spread: float, random: np.random.Generator) -> None:
+    """Scale each body's mass, each joint's losses, each servo's gains, and the friction of all contacts."""
+
+    def factors(count: int) -> Array:
+        return 1 + spread * random.uniform(-1, 1, (count, 1))
+
+    mass, gain = factors(model.nbody), factors(model.nu)
+    model.body_mass[:], model.body_inertia[:] = nominal.body_mass * mass[:, 0], nominal.body_inertia * mass
+    model.dof_damping[:] = nominal.dof_damping * factors(model.nv)[:, 0]
+    model.dof_frictionloss[:] = nominal.dof_frictionloss * factors(model.nv)[:, 0]
+    model.actuator_gainprm[:] = nominal.actuator_gainprm * gain
+    model.actuator_biasprm[:] = nominal.actuator_biasprm * gain
+    model.geom_friction[:] = nominal.geom_friction * factors(1)
+
+
+class Delay:
+    """Steps the physics through one control period, with each command arriving some substeps late."""
+
+    def __init__(self, seconds: float, substeps: int, resting: tuple[Array, Array]) -> None:
+        periods, self._late = divmod(round(seconds / TIMESTEP), substeps)
+        self._rest = substeps - self._late
+        self._commands = deque([resting] * periods)
+
+    def step(self, model: Any, data: Any, act: Array, ctrl: Array) -> None:
+        if self._late:
+            mujoco.mj_step(model, data, self._late)
+        self._commands.append((act, ctrl))
+        data.act, data.ctrl = self._commands.popleft()
+        mujoco.mj_step(model, data, self._rest)
+
+
+class SensorNoise:
+    """A pose has one error for the whole episode, as from a calibration, and a third as much at each step."""
+
+    def __init__(self, config: Randomization, random: np.random.Generator) -> None:
+        self._config, self._random = config, random
+        self._bias = random.standard_normal((2, 6))
+
+    def __call__(self, true: Measurement) -> Measurement:
+        """For one cell."""
+        joints = true.joints.copy()
+        joints[:, :-1] += self._config.joint_noise * self._random.standard_normal(joints.shape[1] - 1)
+        errors = self._config.pose_noise * (self._bias + self._random.standard_normal((2, 6)) / 3)
+        goal = _displaced(true.goal, errors[0])
+        item = None if true.item is None else _displaced(true.item, errors[1])
+        return Measurement(joints, true.joint_velocities, goal, item)
+
+
+def _displaced(frame: Array, error: Array) -> Array:
+    moved = frame.copy()
+    moved[:, :3, 3] += error[:3]
+    moved[:, :3, :3] = from_vector(error[3:] / _LEVER) @ frame[:, :3, :3]
+    return moved

@@ -1,0 +1,23 @@
+"""Running a policy on an arm: safety, the control loop, drivers, cameras and clients. Never imports torch."""
+
+from embodied_envs.arms.arm import Arm, Capsule, Limits, Servos
+from embodied_envs.errors import Fault
+from embodied_robot.config import RobotConfig
+from embodied_robot.drivers.base import Driver, Reading
+from embodied_robot.env import make_robot
+from embodied_robot.exported import ExportedPolicy
+from embodied_robot.serving.client import RemotePolicy
+
+__all__ = [
+    "Arm",
+    "Capsule",
+    "Driver",
+    "ExportedPolicy",
+    "Fault",
+    "Limits",
+    "Reading",
+    "RemotePolicy",
+    "RobotConfig",
+    "Servos",
+    "make_robot",
+]

@@ -1,0 +1,206 @@
+"""The fixed-rate loop that owns the arm. It is the only caller of a driver, and only with the guard's state.
+
+Once in each of the policy's periods it reports, and is told where to be by the next. It brakes when it is
+not told, and after any fault it takes no target until it is told to resume.
+"""
+
+import queue
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from embodied_envs.errors import Fault
+from embodied_envs.spec import Array
+from embodied_robot.drivers.base import Driver, Reading
+from embodied_robot.drivers.sim import SimDriver
+from embodied_robot.safety.envelope import Envelope
+from embodied_robot.safety.figures import Figures
+from embodied_robot.safety.guard import Guard, MotionLimits
+
+Message: TypeAlias = dict[str, Any]
+
+OVERLOAD_SECONDS = 0.03  # for which a load must last, since one reading may be a jolt or noise
+ASTRAY = 2.5  # times the controller's lead, by which a joint may lag its command
+SETTLE_SECONDS = 0.5  # for which the last target is still steered to
+
+
+class ControlLoop:
+    def __init__(
+        self,
+        driver: Driver,
+        envelope: Envelope,
+        policy_period: float,
+        deadline: float,
+        inbox: "queue.SimpleQueue[Message]",
+        send: Callable[[Message], None],
+    ) -> None:
+        self._driver, self._envelope, self._deadline = driver, envelope, deadline
+        self._inbox, self._send = inbox, send
+        self._substeps = max(round(driver.hz * policy_period), 1)
+        self._period = policy_period / self._substeps
+        self._figures = Figures(MotionLimits.of(envelope.arm), self._period)
+        self._astray = ASTRAY * np.array(envelope.arm.limits.lead[:-1])
+        self._reading = self._read()
+        self._guard: Guard | None = None  # None: the driver is not enabled, and is sent nothing
+        self._target: tuple[Array, Array, int] | None = (
+            None  # position, velocity, and the tick that it is for
+        )
+        self._heard_at: float | None = None  # None: no target is owed
+        self._fault: str | None = None
+        self._lost = self._closing = self._wants_figures = False
+        self._ticks = self._overloaded = self._answered = 0
+
+    def run(self) -> None:
+        """Until told to close, and then until the arm is at rest."""
+        try:
+            while not (self._closing and self._resting):
+                reports = self._ticks % self._substeps == 0
+                if reports:
+                    self._report()
+                self._listen(self._patience() if reports else 0.0)
+                self._tick()
+            self._wants_figures = True
+            self._report()
+        finally:
+            self._driver.close()
+
+    @property
+    def _resting(self) -> bool:
+        return self._guard is None or (self._target is None and self._guard.still)
+
+    def _patience(self) -> float:
+        """How long after a report its answer is waited for, so that a target acts from its first tick."""
+        if self._driver.lockstep and (self._heard_at is not None or self._resting):
+            return self._deadline
+        return self._period / 2 if self._heard_at is not None else 0.0
+
+    def _listen(self, patience: float) -> None:
+        with suppress(queue.Empty):
+            message = self._inbox.get(timeout=patience)
+            while True:
+                try:
+                    self._obey(message)
+                except Exception as error:
+                    self._lose(error)
+                self._answered = message.get("id", self._answered)
+                message = self._inbox.get_nowait()
+        if self._heard_at is not None and time.monotonic() - self._heard_at > self._deadline:
+            self._stop(f"No command came for {self._deadline * 1000:.0f} ms.")
+
+    def _obey(self, message: Message) -> None:
+        match message["do"]:
+            case "target" if self._fault is None and self._guard is not None:
+                position, velocity = (
+                    np.array(message["position"], float),
+                    np.array(message["velocity"], float),
+                )
+                if not (
+                    position.shape == velocity.shape == self._guard.position.shape
+                    and np.isfinite([position, velocity]).all()
+                ):
+                    return self._stop("A target was not finite, or not of this arm's size.")
+                self._target = position, velocity, (self._ticks // self._substeps + 1) * self._substeps
+                self._heard_at = time.monotonic()
+                self._driver.aim_gripper(position[-1], velocity[-1])
+            case "hold" if self._fault is None:
+                self._target = self._heard_at = None
+                self._wants_figures = True
+            case "stop" | "close":
+                self._closing = self._closing or message["do"] == "close"
+                self._stop(message["reason"])
+            case "enable" if self._resting and not self._closing:
+                self._enable()
+            case "release" if self._resting:
+                self._guard = None
+                self._driver.release()
+            case "arrange" if isinstance(self._driver, SimDriver):
+                self._driver.arrange(message["goal"], message["item"], message["hold"])
+
+    def _enable(self) -> None:
+        """Also how the operator resumes. An arm that is still in our control keeps its pose and its grip."""
+        if self._guard is None:
+            self._driver.enable()
+            self._reading = self._read()
+            self._guard = Guard(self._envelope, self._period, self._reading.joints)
+            self._figures.restart(self._guard.position)
+        self._fault, self._lost, self._overloaded = None, False, 0
+
+    def _tick(self) -> None:
+        self._ticks += 1
+        if self._lost:
+            return time.sleep(self._period)
+        try:
+            if (guard := self._guard) is not None:
+                self._steer(guard)
+                self._driver.command(guard.position, guard.velocity, self._period)
+                self._figures.commanded(guard.position, time.monotonic())
+            self._driver.wait(self._period)
+            self._reading = self._read()
+        except Exception as error:
+            return self._lose(error)
+        self._figures.measured(self._reading)
+        if guard is not None and self._fault is None:
+            self._watch(guard)
+
+    def _steer(self, guard: Guard) -> None:
+        """Along the target's ramp, a little past its end in case the next is late, then to the target."""
+        if self._target is not None and (self._ticks - self._target[2]) * self._period > SETTLE_SECONDS:
+            self._target = None
+        if self._target is None:
+            return guard.brake()
+        position, velocity, tick = self._target
+        velocity = velocity * (self._ticks - tick <= self._substeps / 2)
+        if reason := guard.follow(position + velocity * (self._ticks - tick) * self._period, velocity):
+            self._figures.braked_for[reason] += 1
+
+    def _read(self) -> Reading:
+        reading = self._driver.read()
+        if not np.isfinite([*reading.joints, *reading.velocities, reading.load]).all():
+            raise Fault("The arm reported a value that is not finite.")
+        return reading
+
+    def _watch(self, guard: Guard) -> None:
+        """An arm that has met something is held where it is: its last target would go on pushing."""
+        joints = self._reading.joints
+        self._overloaded = self._overloaded + 1 if self._reading.load > 1 else 0
+        if self._overloaded * self._period >= OVERLOAD_SECONDS:
+            self._stop(f"The force or load on the arm reached {self._reading.load:.0%} of its limit.")
+        elif (astray := np.abs(joints - guard.position)[:-1] > self._astray).any():
+            self._stop(f"{self._envelope.arm.joints[astray.argmax()]['name']} is not following its commands.")
+        else:
+            return
+        self._target = np.append(joints[:-1], guard.position[-1]), np.zeros_like(joints), self._ticks
+
+    def _stop(self, reason: str) -> None:
+        if self._fault is None:
+            self._fault, self._target, self._heard_at = reason, None, None
+            self._wants_figures = True
+            self._report()
+
+    def _lose(self, error: Exception) -> None:
+        """With the arm unseen or unreachable, it is told once to stay where it was last sent, and no more."""
+        guard, self._guard, self._lost, self._target = self._guard, None, True, None
+        if guard is not None:
+            with suppress(Exception):
+                self._driver.command(guard.position, np.zeros_like(guard.position), self._period)
+        self._fault = None  # this one says more
+        self._stop(str(error) if isinstance(error, Fault) else f"The arm's driver failed: {error!r}")
+
+    def _report(self) -> None:
+        reading = self._reading
+        report: Message = {
+            "id": self._answered,
+            "joints": reading.joints.tolist(),
+            "velocities": reading.velocities.tolist(),
+            "commanded": (reading.joints if self._guard is None else self._guard.position).tolist(),
+            "resting": self._resting,
+            "fault": self._fault,
+        }
+        if isinstance(self._driver, SimDriver):
+            report["scene"] = self._driver.scene()
+        if self._wants_figures:
+            report["figures"], self._wants_figures = self._figures.summary(), False
+        self._send(report)

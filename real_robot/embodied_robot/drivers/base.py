@@ -1,0 +1,63 @@
+"""All that an arm's driver does. It runs in the control process, behind the safety layer."""
+
+import importlib
+import time
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from embodied_envs.errors import UserError
+from embodied_envs.spec import Array
+
+
+class Reading(NamedTuple):
+    joints: Array  # (dof + 1,): radians, with the gripper last, in its joint's own unit
+    velocities: Array
+    load: float = 0.0  # force or load, as a share of its limit
+
+
+class Driver(ABC):
+    """Any exception stops the arm until the operator resumes. A `Fault` says why in plain words."""
+
+    hz = 100.0  # about how often it takes commands
+    has_gripper = True
+    can_release = False  # whether it holds only while powered, and so has to be let go of
+    lockstep = False  # whether its time stands still until it is told what to do
+    _due = 0.0
+
+    @abstractmethod
+    def read(self) -> Reading:
+        """Fresh values, or an exception: never stale ones."""
+
+    @abstractmethod
+    def enable(self) -> None:
+        """Take control, holding the arm where it is. Called again to recover from a fault."""
+
+    @abstractmethod
+    def command(self, position: Array, velocity: Array, period: float) -> None:
+        """Be at `position`, moving at `velocity`, in `period` seconds."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Disconnect, leaving the arm held."""
+
+    def aim_gripper(self, position: float, velocity: float) -> None:  # noqa: B027
+        """For a gripper that takes no stream: its target, once a policy step, and never during a stop."""
+
+    def release(self) -> None:
+        """Cut the torque, at the operator's word."""
+        raise NotImplementedError
+
+    def wait(self, period: float) -> None:
+        """Until the next tick. Ticks that were missed are not made up for, as that would hurry the arm."""
+        now = time.monotonic()
+        self._due = max(self._due + period, now)
+        time.sleep(self._due - now)
+
+
+def vendor_library(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f'{module} cannot be imported ({error}). In the clone, run: pip install ".[{extra}]"'
+        ) from error

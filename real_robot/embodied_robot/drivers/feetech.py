@@ -1,0 +1,113 @@
+"""A bus of Feetech STS3215 servos, through their maker's library, with what that library leaves unchecked."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from embodied_envs.errors import Fault, UserError
+from embodied_envs.spec import Array
+from embodied_robot.drivers.base import vendor_library
+
+STS3215 = 777
+ERRORS = ("voltage", "angle sensor", "temperature", "current", "angle", "overload")
+
+
+class Register(NamedTuple):
+    address: int
+    size: int
+    sign_bit: int | None = None  # values are sign and magnitude
+
+    def decode(self, block: Sequence[int], first: int) -> int:
+        value = int.from_bytes(bytes(block[self.address - first :][: self.size]), "little")
+        if self.sign_bit is None:
+            return value
+        return (value & ((1 << self.sign_bit) - 1)) * (-1 if value >> self.sign_bit & 1 else 1)
+
+    def encode(self, value: int) -> bytes:
+        sign = 0 if self.sign_bit is None or value >= 0 else 1 << self.sign_bit
+        return (abs(value) | sign).to_bytes(self.size, "little")
+
+
+MODEL, LOWEST, HIGHEST = Register(3, 2), Register(9, 2), Register(11, 2)
+HOMING_OFFSET, MODE = Register(31, 2, 11), Register(33, 1)
+TORQUE, GOAL, TORQUE_LIMIT, LOCK = Register(40, 1), Register(42, 2, 15), Register(48, 2), Register(55, 1)
+POSITION, VELOCITY, LOAD = Register(56, 2, 15), Register(58, 2, 15), Register(60, 2, 10)
+
+
+class Bus:
+    def __init__(self, port: str, ids: Sequence[int], deadline: float) -> None:
+        self._sdk = sdk = vendor_library("scservo_sdk", "so101")
+        self._name, self._ids, self._deadline = port, list(ids), deadline
+        self._port, self._packets = sdk.PortHandler(port), sdk.PacketHandler(0)
+        try:
+            self.reopen()
+        except OSError as error:
+            raise UserError(f"robot.port={port} cannot be opened: {error}.") from error
+
+    def reopen(self) -> None:
+        self._port.openPort()
+        self._port.ser.timeout = 0.002  # the library's 0 spins
+        self._port.ser.write_timeout = self._deadline
+        self._port.ser.exclusive = True
+
+    def close(self) -> None:
+        self._port.closePort()
+
+    def read(self, *registers: Register) -> Array:
+        """(registers, servos), all from one exchange that every servo answered in full.
+
+        The input is emptied first: after one late reply, every later one would otherwise be a cycle stale.
+        """
+        first = min(register.address for register in registers)
+        size = max(register.address + register.size for register in registers) - first
+        give_up = time.monotonic() + self._deadline
+        while True:
+            blocks = self._exchange(first, size)
+            if len(blocks) == len(self._ids):
+                return np.array(
+                    [[register.decode(block, first) for block in blocks] for register in registers]
+                )
+            if time.monotonic() > give_up:
+                raise Fault(
+                    f"Servo {self._ids[len(blocks)]} on {self._name} does not answer. Check its cables."
+                )
+
+    def write(self, register: Register, values: Sequence[int]) -> None:
+        """Once, to every servo. Nothing says whether it arrived."""
+        data = [
+            byte for i, value in zip(self._ids, values, strict=True) for byte in (i, *register.encode(value))
+        ]
+        self._port.is_using = False
+        self._packets.syncWriteTxOnly(self._port, register.address, register.size, data, len(data))
+
+    def set(self, register: Register, values: Sequence[int]) -> None:
+        """`write`, until it reads back. Reading from MODEL on gives a reply of a length all its own."""
+        for _ in range(5):
+            self.write(register, values)
+            if self.read(MODEL, register)[1].tolist() == list(values):
+                return
+        raise Fault(
+            f"The servos on {self._name} do not take the values written to register {register.address}."
+        )
+
+    def _exchange(self, first: int, size: int) -> list[list[int]]:
+        sdk = self._sdk
+        self._port.is_using = False
+        self._port.ser.reset_input_buffer()
+        self._packets.syncReadTx(self._port, first, size, self._ids, len(self._ids))
+        blocks = []
+        for servo in self._ids:
+            packet, result = self._packets.rxPacket(self._port)
+            if (
+                result != sdk.COMM_SUCCESS
+                or packet[sdk.PKT_ID] != servo
+                or packet[sdk.PKT_LENGTH] != size + 2
+            ):
+                time.sleep(0.003)  # for the other servos' replies, which the next try discards
+                break
+            if errors := [name for bit, name in enumerate(ERRORS) if packet[sdk.PKT_ERROR] >> bit & 1]:
+                raise Fault(f"Servo {servo} reports an error: {', '.join(errors)}.")
+            blocks.append(packet[sdk.PKT_PARAMETER0 :][:size])
+        return blocks

@@ -1,0 +1,104 @@
+"""Our MuJoCo arm behind the same interface as a real one, for rehearsal."""
+
+import copy
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import mujoco
+import numpy as np
+
+from embodied_envs.arms import FR3, SO101, Arm, Targets
+from embodied_envs.arms.model import TIMESTEP, Drives, build_model
+from embodied_envs.registry import TaskConfig
+from embodied_envs.schema import Positive, Range
+from embodied_envs.spec import Array
+from embodied_envs.tasks import TASKS
+from embodied_envs.tasks.base import measure, place
+from embodied_envs.tasks.randomization import vary_dynamics
+from embodied_robot.config import Metres, RobotConfig
+from embodied_robot.drivers.base import Driver, Reading
+
+ARMS = {"franka": FR3, "so101": SO101}
+AWAY = np.array([[-1.0, 1, 0, 0, 0, 0], [-1, -1, 0.1, 0, 0, 0]])  # the goal and the object, between episodes
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimConfig(RobotConfig):
+    name: Literal["sim"] = "sim"
+    table_height: Metres = 0.0
+    model: Literal["franka", "so101"] | None = None  # None: the policy's
+    latency: Annotated[float, Range(0, 10)] = 0.0
+    realtime: bool = True
+    dynamics: Annotated[float, Range(0, 0.9)] = 0.0
+    force_limit: Positive = 200.0
+
+    def arm(self) -> Arm:
+        return ARMS[self.model or "franka"]
+
+    def connect(self, task: TaskConfig | None) -> "SimDriver":
+        return SimDriver(self, task)
+
+
+def scene_of(task: TaskConfig | None) -> str:
+    return '<body mocap="true"/>' if task is None else TASKS[task.suite][task.name].scene()
+
+
+class SimDriver(Driver):
+    hz = 1 / TIMESTEP
+
+    def __init__(self, config: SimConfig, task: TaskConfig | None) -> None:
+        self.lockstep = not config.realtime
+        self._config, self._arm = config, config.arm()
+        self._model = build_model(self._arm, scene_of(task))
+        vary_dynamics(self._model, copy.copy(self._model), config.dynamics, np.random.default_rng(0))
+        self._data = mujoco.MjData(self._model)
+        self._drives = Drives(self._arm, self._model, TIMESTEP)
+        self._has_item = self._model.nq > self._model.nu
+        self._arm_bodies = self._model.body_rootid == 1
+        self._held: Array | None = None  # where an unseen hand keeps the object
+        home = np.append(self._arm.home, self._arm.gripper_open)[self._drives.columns]
+        self._data.qpos[: self._model.nu] = self._data.act = home
+        self.arrange(None, None, hold=True)
+
+    def arrange(self, goal: list[float] | None, item: list[float] | None, hold: bool) -> None:
+        """As an operator would: put things at these poses, or away, and perhaps hold on to the object."""
+        self._held = (AWAY[1] if item is None else np.array(item)) if self._has_item else None
+        self._goal = AWAY[0] if goal is None else np.array(goal)
+        place(self._data, self._goal, self._held)
+        self._held = self._held if hold else None
+
+    def scene(self) -> dict[str, Any]:
+        """The true transforms, and what a camera needs to draw the cell."""
+        true, data = measure(self._arm, [self._data]), self._data
+        state = {name: getattr(data, name).tolist() for name in ("qpos", "mocap_pos", "mocap_quat")}
+        return state | {
+            "goal": true.goal[0].tolist(),
+            "item": None if true.item is None else true.item[0].tolist(),
+        }
+
+    def read(self) -> Reading:
+        data, size = self._data, self._arm.dof + 1
+        mujoco.mj_rnePostConstraint(self._model, data)
+        force = np.linalg.norm(data.cfrc_ext[self._arm_bodies, 3:].sum(0)) * (self._held is None)
+        return Reading(
+            data.qpos[:size].copy(), data.qvel[:size].copy(), float(force) / self._config.force_limit
+        )
+
+    def enable(self) -> None:
+        """Its servos are always on."""
+
+    def command(self, position: Array, velocity: Array, period: float) -> None:
+        start = position + (TIMESTEP - period) * velocity
+        (self._data.act,), (self._data.ctrl,) = self._drives.command(Targets(start[None], velocity[None]))
+
+    def wait(self, period: float) -> None:
+        self._model.opt.timestep = period
+        if self._held is not None:
+            place(self._data, self._goal, self._held)
+        mujoco.mj_step(self._model, self._data)
+        self._data.ctrl = 0.0  # with no further command, the set points stay where they are
+        if not self.lockstep:
+            super().wait(period)
+
+    def close(self) -> None:
+        """It holds nothing but memory."""

@@ -1,0 +1,140 @@
+"""A Universal Robots e-Series arm through ur-rtde. It has no gripper here, so that joint is a placeholder."""
+
+import math
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from embodied_envs.arms.arm import Arm, Capsule, Limits, Servos
+from embodied_envs.errors import Fault, UserError
+from embodied_envs.registry import TaskConfig
+from embodied_envs.schema import Positive, Range
+from embodied_envs.spec import Array
+from embodied_robot.config import RobotConfig
+from embodied_robot.drivers.base import Driver, Reading, vendor_library
+
+LENGTHS = {  # d1, a2, a3, d4, d5 and d6, in metres. docs/arms.md gives their source
+    "ur3e": (0.15185, -0.24355, -0.2132, 0.13105, 0.08535, 0.0921),
+    "ur5e": (0.1625, -0.425, -0.3922, 0.1333, 0.0997, 0.0996),
+    "ur10e": (0.1807, -0.6127, -0.57155, 0.17415, 0.11985, 0.11655),
+}
+JOINTS = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
+VARIABLES = ["timestamp", "actual_q", "actual_qd", "actual_TCP_force", "safety_status_bits"]
+LOOKAHEAD, GAIN = 0.05, 500.0  # of servoJ
+
+
+class URArm(Arm):
+    @cached_property
+    def links(self) -> list[dict[str, Any]]:
+        d1, a2, a3, d4, d5, d6 = LENGTHS[self.name]
+        positions = [(0, 0, d1), (0, 0, 0), (a2, 0, 0), (a3, 0, d4), (0, -d5, 0), (0, d6, 0), (0, 0, 0)]
+        quarter_turns = (0, 1, 0, 0, 1, -1, 0)  # about x
+        ends = {"elbow": math.pi, "gripper": 1.0}
+        return [
+            {
+                "name": name,
+                "position": position,
+                "quaternion_wxyz": (math.cos(turns * math.pi / 4), math.sin(turns * math.pi / 4), 0, 0),
+                "joint": {
+                    "name": name,
+                    "kind": "hinge",
+                    "range": np.array([-1, 1]) * ends.get(name, math.tau),
+                },
+            }
+            for name, position, turns in zip((*JOINTS, "gripper"), positions, quarter_turns, strict=True)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class URConfig(RobotConfig):
+    name: Literal["ur"] = "ur"
+    host: str
+    model: Literal["ur3e", "ur5e", "ur10e"]
+    tool_length: Annotated[float, Range(0, 1)]
+    force_limit: Positive = 60.0
+
+    def arm(self) -> Arm:
+        d1, a2, a3, d4, d5, d6 = LENGTHS[self.model]
+        reach, radius = d1 - a2 - a3 + d5 + d6 + self.tool_length, 0.4 * d4
+        limits = Limits(
+            velocity=(0.6,) * 7,
+            acceleration=(2.0,) * 7,
+            lead=(0.1,) * 7,
+            margin=0.05,
+            workspace=((-reach, -reach, 0.01), (reach, reach, reach)),
+            tool_speed=(0.16, 0.6),
+            tool_lead=(0.012, 0.035),
+        )
+        capsules = (
+            Capsule("base", 0, (0, 0, 0), (0, 0, d1), 1.4 * radius),
+            Capsule("upper arm", 2, (0, 0, d4), (a2, 0, d4), radius),
+            Capsule("forearm", 3, (0, 0, 0), (a3, 0, 0), 0.8 * radius),
+            Capsule("wrist", 4, (0, 0, 0), (0, -d5, 0), 0.8 * radius),
+            Capsule("tool", 6, (0, 0, -d6 / 2), (0, 0, self.tool_length - 0.7 * radius), 0.7 * radius),
+        )
+        home = (0.0, -math.pi / 2, math.pi / 2, -math.pi / 2, -math.pi / 2, 0.0)
+        tool, unsimulated = (0.0, 0.0, self.tool_length), Servos((), (), (), torque_controlled=False)
+        return URArm(self.model, "wrist_3", tool, (0, 1, 0, 0), home, 0.0, limits, unsimulated, capsules)
+
+    def connect(self, task: TaskConfig | None) -> "URDriver":
+        return URDriver(self)
+
+
+class URDriver(Driver):
+    """Only `enable` sends the control script, and the controller's watchdog ends it if we fall silent."""
+
+    hz = 125.0
+    has_gripper = False
+
+    def __init__(self, config: URConfig) -> None:
+        self._config = config
+        self._control: Any = None
+        try:
+            self._receive = vendor_library("rtde_receive", "ur").RTDEReceiveInterface(
+                config.host, self.hz, VARIABLES
+            )
+        except RuntimeError as error:
+            raise UserError(f"No UR controller answers at {config.host}: {error}") from error
+        self._stamp, self._stamped_at = -1.0, time.monotonic()
+
+    def read(self) -> Reading:
+        receive, now = self._receive, time.monotonic()
+        if (stamp := receive.getTimestamp()) != self._stamp:
+            self._stamp, self._stamped_at = stamp, now
+        if now - self._stamped_at > self._config.deadline / 2:
+            raise Fault("The UR controller's state has stopped arriving.")
+        if receive.isProtectiveStopped() or receive.isEmergencyStopped():
+            raise Fault("The UR controller is in a protective or emergency stop. Clear it on the pendant.")
+        load = math.hypot(*receive.getActualTCPForce()[:3]) / self._config.force_limit
+        return Reading(np.append(receive.getActualQ(), 0.0), np.append(receive.getActualQd(), 0.0), load)
+
+    def enable(self) -> None:
+        self._end_script()
+        if not self._receive.isConnected():
+            self._receive.reconnect()
+        self._stamped_at = time.monotonic()
+        self.read()
+        self._control = vendor_library("rtde_control", "ur").RTDEControlInterface(self._config.host, self.hz)
+        if not self._control.setWatchdog(1 / self._config.deadline):
+            raise Fault("The UR controller did not start its watchdog.")
+
+    def command(self, position: Array, velocity: Array, period: float) -> None:
+        control = self._control
+        running = control.isConnected() and control.isProgramRunning()  # or the library would start it again
+        if not running or not control.servoJ(position[:-1].tolist(), 0.0, 0.0, period, LOOKAHEAD, GAIN):
+            raise Fault("The UR controller's script has stopped.")
+
+    def close(self) -> None:
+        self._end_script()
+        self._receive.disconnect()
+
+    def _end_script(self) -> None:
+        control, self._control = self._control, None
+        if control is not None:
+            if control.isConnected() and control.isProgramRunning():
+                control.servoStop()
+                control.stopScript()
+            control.disconnect()

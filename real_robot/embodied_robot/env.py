@@ -1,0 +1,205 @@
+"""A physical arm as a Gymnasium env. `step` takes one control period of real time."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict
+
+from embodied_envs.errors import Fault, UserError
+from embodied_envs.planner import Planner, PolicyInfo
+from embodied_envs.registry import TaskConfig
+from embodied_envs.schema import parse
+from embodied_envs.spec import Array
+from embodied_envs.tasks.base import Signals, Step
+from embodied_envs.tasks.sensing import Measurement
+from embodied_robot.config import RobotConfig
+from embodied_robot.drivers.sim import SimConfig
+from embodied_robot.foresight import advance
+from embodied_robot.joint_view import JointView
+from embodied_robot.operator import Operator
+from embodied_robot.robot import Robot
+from embodied_robot.scene import Scene, carries
+from embodied_robot.views import Beginning, TaskView, View, simulated_arm
+from embodied_robot.vision.markers import Markers
+
+GRASP_SECONDS = 1.0
+HUGE = 2.0  # widest action ranges beyond its bounds, past which an action is a fault and not clipped
+
+
+def make_robot(
+    robot: str, task: str | Planner, *, confirm: bool = True, units: str | None = None, **settings: Any
+) -> "RobotEnv":
+    """An arm as the env for "suite/name", or for what a policy was trained on.
+
+    `settings` are the `robot.` config keys. Nothing moves until `reset`, which asks first if `confirm`.
+    """
+    config = parse(RobotConfig, {**settings, "name": robot}, "robot")  # type: ignore[type-abstract]
+    if isinstance(task, Planner):
+        return RobotEnv(config, task.info, Operator(confirm), units)
+    suite, _, name = task.partition("/")
+    return RobotEnv(config, TaskConfig(suite, name), Operator(confirm))
+
+
+class RobotEnv(gymnasium.Env[Signals, Array]):
+    """A fault raises `Fault` once the arm is at rest. The next `reset` asks whether to resume."""
+
+    def __init__(
+        self,
+        config: RobotConfig,
+        use: PolicyInfo | TaskConfig,
+        operator: Operator,
+        units: str | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        info, task = (use, use.task) if isinstance(use, PolicyInfo) else (None, use)
+        if isinstance(config, SimConfig) and config.model is None:
+            model: Any = simulated_arm(task, len(info.spec.actions) if info else 0)
+            config = dataclasses.replace(config, model=model)
+        self.view: View = JointView(info, config, units) if info and task is None else TaskView(task, config)  # type: ignore[arg-type]
+        self.task_spec, self.time_limit = self.view.spec, self.view.time_limit
+        low, high = -np.ones(len(self.task_spec.actions)), np.ones(len(self.task_spec.actions))
+        if info is not None:
+            info.spec.require(self.task_spec, "the policy", f"robot={config.name}")
+            low, high = np.array(info.action_low), np.array(info.action_high)
+        self.action_space: Box = Box(low.astype(np.float32), high.astype(np.float32))
+        shapes = [
+            (key, Box(-np.inf, np.inf, signal.shape)) for key, signal in self.task_spec.observations.items()
+        ]
+        self.observation_space: gymnasium.Space[Any] = Dict(shapes)
+
+        self._simulated, self._dry_run = isinstance(config, SimConfig), dry_run
+        self._controller = self.view.controller
+        self.scene = Scene(config, self.view, self._simulated)
+        self._markers = Markers(config, self.scene.markers)
+        self._steps: int | None = None  # None: no episode is under way
+        self.robot = Robot(config, task, self._controller.period, self.view.workspace, operator)
+        if self.view.needs_gripper and not self.robot.link.driver["has_gripper"]:
+            self.close()
+            raise UserError(f"The policy works a gripper, and robot={config.name} has none.")
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Signals, dict[str, Any]]:
+        super().reset(seed=seed)
+        robot, beginning = self.robot, self.view.begin(self.np_random)
+        if self._steps is not None:
+            with suppress(Fault), robot.guarded():  # a stop is for the question below
+                robot.link.ask("hold")
+        self._steps = None
+        if not robot.enabled:
+            robot.describe()
+            robot.route_to(beginning.joints)  # refuses before the arm is so much as enabled
+        if not self._dry_run:
+            self._ask_to_move()
+        with robot.guarded():
+            self._set_up(beginning)
+            self._held, self._steps = 0, 0
+            self.scene.begin(beginning.scene, self._controller.kinematics.tool(robot.value("joints")))
+            return self._observe(), {"success": self.view.outcome(self._signals, 0)[0]}
+
+    def step(self, action: Array) -> Step:
+        robot = self.robot
+        if self._steps is None and robot.stopped is None:
+            raise UserError("Call reset() before step().")
+        with robot.guarded():
+            action = self._checked(action)
+            self._closed = bool(action[-1] > 0)
+            if self._dry_run:
+                robot.tick()
+                self._targets = self._controller.start(robot.value("joints")[None])
+            else:
+                self._drive(self.view.control(action))
+            signals, self._steps = self._observe(), (self._steps or 0) + 1
+            success, terminated = self.view.outcome(signals, self._held)
+            truncated = not terminated and self._steps >= self.time_limit
+            if terminated or truncated:
+                self._steps = None
+                robot.tick()
+        return signals, float(bool(success)), terminated, truncated, {"success": success}
+
+    def close(self) -> None:
+        self.robot.close()
+
+    def idle_action(self) -> Array:
+        return self.view.idle(self._targets, self._closed).astype(np.float32)
+
+    def foresee(self, actions: Sequence[Array]) -> list[Signals]:
+        """The observation that is expected after each of `actions`."""
+        measured, targets, held, foreseen = self._measured, self._targets, self._held, []
+        for action in actions:
+            measured, targets = advance(self.view, self.scene, measured, targets, action)
+            signals, held = self.view.observe(measured, targets, held)
+            foreseen.append(signals)
+        return foreseen
+
+    def _ask_to_move(self) -> None:
+        robot, question = self.robot, "The gripper will open, and the arm move slowly to its start. Go on?"
+        if not robot.enabled or robot.stopped is not None:
+            robot.enable(question)
+        elif not self._simulated:
+            robot.operator.require(question)
+
+    def _set_up(self, beginning: Beginning) -> None:
+        robot, start, joints = self.robot, beginning.scene, beginning.joints.copy()
+        in_hand = start is not None and start.grasped_at is not None
+        if not self._simulated and in_hand:
+            joints[-1] = self._controller.arm.gripper_open
+        scene = {
+            "goal": start and start.goal.tolist(),
+            "item": None if start is None or start.item is None else start.item.tolist(),
+        }
+        if not self._dry_run:
+            robot.link.ask("arrange", goal=None, item=None, hold=True)
+            robot.move_to(joints)
+        robot.link.ask("arrange", **scene, hold=in_hand)
+        if robot.operator.confirm and not self._simulated and not self._dry_run:
+            task = (
+                "Hold the object between the fingers, which will close"
+                if in_hand
+                else "Set the scene, stand clear"
+            )
+            robot.operator.wait(f"{task}, and press Enter.")
+        robot.tick()
+        self._targets, self._closed = self._controller.start(robot.value("commanded")[None]), in_hand
+        if in_hand and not self._dry_run:
+            for _ in range(round(GRASP_SECONDS / robot.period)):
+                self._drive(np.append(self.idle_action()[:-1], 1.0))
+            robot.link.ask("arrange", **scene, hold=False)
+            robot.tick()
+            if robot.operator.confirm and not self._simulated:
+                robot.operator.wait("Stand clear, and press Enter.")
+
+    def _checked(self, action: Array) -> Array:
+        values, low, high = np.asarray(action, np.float64), self.action_space.low, self.action_space.high
+        if values.shape != low.shape:
+            raise UserError(f"An action has shape {low.shape}, not {values.shape}.")
+        if not np.isfinite(values).all():
+            raise Fault("An action was not finite.")
+        if (np.maximum(low - values, values - high) > HUGE * (high - low).max()).any():
+            raise Fault(f"An action was far beyond its bounds: {values.round(3).tolist()}.")
+        return np.asarray(values.clip(low, high))
+
+    def _drive(self, control: Array) -> None:
+        self._targets = self._controller.step(self._targets, control[None], self.robot.value("joints")[None])
+        self.robot.tick(self._targets.position[0], self._targets.velocity[0])
+
+    def _observe(self) -> Signals:
+        report, arm = self.robot.link.report, self._controller.arm
+        joints, velocities = np.array(report["joints"]), np.array(report["velocities"])
+        tool = self._controller.kinematics.tool(joints)
+        self.scene.update(
+            tool,
+            lambda item: carries(arm, joints, velocities, self._targets, tool, item),
+            self._markers.locate(self.robot.cameras),
+            report.get("scene", {}),
+        )
+        goal, item = self.scene.frames["goal"], self.scene.frames.get("object")
+        self._measured = Measurement(
+            joints[None], velocities[None], goal[None], None if item is None else item[None]
+        )
+        self._signals, self._held = self.view.observe(self._measured, self._targets, self._held)
+        return self._signals

@@ -1,0 +1,72 @@
+"""A policy from `embodied export`, run by onnxruntime."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from embodied_envs.errors import UserError
+from embodied_envs.files import read_versioned_json
+from embodied_envs.planner import Planner, PolicyInfo
+from embodied_envs.schema import parse
+from embodied_envs.spec import Array
+
+FORMAT = 1
+MANIFEST = "export.json"
+PLAN, CORRECT = "policy.onnx", "correction.onnx"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    policy: PolicyInfo
+
+
+def is_export(path: str | os.PathLike[str]) -> bool:
+    return (Path(path).expanduser() / MANIFEST).is_file()
+
+
+class ExportedPolicy(Planner):
+    """Called as the bundle's policy is, and with the same actions for the same seed."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        folder = Path(path).expanduser()
+        fields = read_versioned_json(folder / MANIFEST, FORMAT)
+        try:
+            info = parse(Manifest, fields).policy
+        except UserError as error:
+            raise UserError(f"{folder / MANIFEST} is damaged: {error}") from error
+        super().__init__(info)
+        state, actions = [1, info.history * info.spec.state_size], len(info.spec.actions)
+        self._planner = _session(folder / PLAN, state, [1, info.chunk, actions])
+        self._corrector = _session(folder / CORRECT, state, [1, actions]) if info.corrects else None
+        self._noise = {each.name: each.shape for each in self._planner.get_inputs() if each.name == "noise"}
+
+    def _plan(self, state: Array) -> Array:
+        noise = {name: self._random.standard_normal(shape, np.float32) for name, shape in self._noise.items()}
+        chunk: Array = self._planner.run(None, {"state": state[None], **noise})[0][0]
+        return chunk
+
+    def _correct(self, state: Array, action: Array) -> Array:
+        assert self._corrector is not None
+        corrected: Array = self._corrector.run(None, {"state": state[None], "planned": action[None]})[0][0]
+        return corrected
+
+
+def _session(path: Path, state: list[int], output: list[int]) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = (
+        1  # more would compete with the control loop
+    )
+    try:
+        session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise UserError(f"{path} is missing or damaged: {' '.join(str(error).split())[:300]}") from error
+    if (session.get_inputs()[0].shape, session.get_outputs()[0].shape) != (state, output):
+        raise UserError(f"{path} is another policy's: it does not fit {MANIFEST}.")
+    return session

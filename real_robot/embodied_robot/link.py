@@ -1,0 +1,119 @@
+"""This process's end of the line to the control process."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from embodied_envs.errors import Fault, UserError
+from embodied_envs.registry import TaskConfig
+from embodied_envs.spec import Array
+from embodied_robot.config import RobotConfig
+from embodied_robot.control import Message
+
+SLOW_SECONDS = 60.0  # for connecting, enabling and closing, during which the arm is not being driven
+REST_SECONDS = 5.0
+
+
+class Link:
+    """Each request is answered by the next report, so asking is also what paces a caller."""
+
+    def __init__(self, config: RobotConfig, task: TaskConfig | None, period: float, workspace: Array) -> None:
+        self.report: Message = {}
+        self.figures: dict[str, Any] = {}
+        self.driver: dict[str, bool] = {}
+        self._deadline, self._sent = config.deadline, 0
+        self._refusal: str | None = None
+        self._ended = False
+        self._changed = threading.Condition()
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "embodied_robot.control_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # out of reach of the terminal's signals
+            encoding="utf-8",
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        setup = {"robot": dataclasses.asdict(config), "task": task and dataclasses.asdict(task)}
+        try:
+            self._write(setup | {"period": period, "workspace": workspace.tolist()})
+            self._await(SLOW_SECONDS)
+        except BaseException as error:
+            self.process.kill()  # it has not enabled the arm
+            self.close()
+            if self._refusal is not None:
+                raise UserError(self._refusal) from error
+            raise
+
+    def ask(self, do: str, **fields: object) -> Message:
+        """The report that answers. Raises `Fault` if the arm is stopped."""
+        self._exchange(do, **fields)
+        if self.report["fault"] is not None:
+            raise Fault(self.report["fault"])
+        return self.report
+
+    def stop(self, reason: str) -> None:
+        """Latch a stop, and wait for rest. It raises nothing: the caller already has a fault to report."""
+        with suppress(Fault):
+            self._exchange("stop", reason=reason)
+            give_up = time.monotonic() + REST_SECONDS
+            while not self.report["resting"] and time.monotonic() < give_up:
+                self._exchange("report")
+
+    def release(self) -> None:
+        self.stop("The arm was released.")
+        self._exchange("release")
+
+    def close(self) -> None:
+        """The control process brings the arm to rest first."""
+        assert self.process.stdin is not None
+        with suppress(OSError):
+            self.process.stdin.close()
+        try:
+            self.process.wait(2 * REST_SECONDS)
+        except subprocess.TimeoutExpired:  # its driver hangs, so it has long stopped commanding
+            self.process.kill()
+            self.process.wait()
+        self._reader.join()
+
+    def _exchange(self, do: str, **fields: object) -> None:
+        self._sent += 1
+        self._write({"id": self._sent, "do": do, **fields})
+        self._await(SLOW_SECONDS if do in ("enable", "release") else self._deadline)
+
+    def _write(self, message: Message) -> None:
+        assert self.process.stdin is not None
+        with suppress(OSError, ValueError):  # it has ended, which the wait for an answer reports
+            self.process.stdin.write(json.dumps(message) + "\n")
+            self.process.stdin.flush()
+
+    def _await(self, seconds: float) -> None:
+        def answered() -> bool:
+            return bool(self.report.get("id") == self._sent)
+
+        with self._changed:
+            self._changed.wait_for(lambda: answered() or self._ended, seconds)
+            if not answered():
+                silence = "has ended" if self._ended else f"has not reported for {seconds * 1000:,.0f} ms"
+                raise Fault(self.report.get("fault") or f"The arm's control process {silence}.")
+
+    def _read(self) -> None:
+        assert self.process.stdout is not None
+        with self.process.stdout as lines, suppress(json.JSONDecodeError):  # cut short by its death
+            for message in map(json.loads, lines):
+                with self._changed:
+                    self.report = message if "id" in message else self.report
+                    self.figures = message.get("figures", self.figures)
+                    self.driver = message.get("driver", self.driver)
+                    self._refusal = message.get("refused")
+                    self._changed.notify_all()
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()

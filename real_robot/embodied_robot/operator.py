@@ -1,0 +1,94 @@
+"""The person at the terminal: questions before motion, and the stop key during it."""
+
+import os
+import select
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from embodied_envs.errors import UserError
+
+
+class Operator:
+    """With `confirm` false, nobody is asked before motion, and so nobody can resume after a stop.
+
+    Inside `with`, a terminal passes keys on at once, and any key stops the arm. From a pipe, a space does.
+    """
+
+    def __init__(self, confirm: bool = True) -> None:
+        self.confirm = confirm
+        self._typed = b""
+        self._input: int | None = None
+        with suppress(OSError, ValueError, AttributeError):  # no standard input, or not a real one
+            self._input = sys.stdin.fileno()
+        self._terminal = self._input is not None and os.isatty(self._input)
+        self._restore = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._terminal and self._input is not None and sys.platform != "win32":
+            import termios
+
+            with suppress(OSError):  # a terminal, but not the one that controls us
+                if os.tcgetpgrp(self._input) != os.getpgrp():  # in the background, reading would suspend us
+                    self._input = None
+                    return self
+            settings = termios.tcgetattr(self._input)
+            self._restore.callback(termios.tcsetattr, self._input, termios.TCSAFLUSH, list(settings))
+            settings[3] &= ~termios.ICANON
+            termios.tcsetattr(self._input, termios.TCSANOW, settings)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._restore.close()
+
+    def say(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
+
+    def wants_stop(self) -> bool:
+        self._read(0.0)
+        stop = bool(self._typed) if self._terminal else b" " in self._typed
+        self._typed = b"" if stop else self._typed
+        return stop
+
+    def line(self, timeout: float | None = None) -> str | None:
+        """The next line, or None if there is none within `timeout`."""
+        self._read(0.0)
+        while b"\n" not in self._typed:
+            if self._input is None:
+                raise UserError(
+                    "Nobody is at the terminal to answer. confirm=false skips the question before motion."
+                )
+            if timeout is not None:
+                return None
+            self._read(0.2)
+        line, _, self._typed = self._typed.partition(b"\n")
+        return line.decode(errors="replace").strip().lower()
+
+    def wait(self, instruction: str) -> str:
+        """Keys that were pressed before the question are no answer to it."""
+        if self._terminal:
+            self._read(0.0)
+            self._typed = b""
+        self.say(instruction)
+        return self.line() or ""
+
+    def agrees(self, question: str) -> bool:
+        return self.wait(f"{question} [y/N]") in ("y", "yes")
+
+    def require(self, question: str) -> None:
+        if self.confirm and not self.agrees(question):
+            raise UserError("That was not confirmed, so the arm stays where it is.")
+
+    def _read(self, seconds: float) -> None:
+        if self._input is None:
+            return
+        if sys.platform == "win32":
+            import msvcrt
+
+            time.sleep(seconds)
+            while msvcrt.kbhit():
+                self._typed += msvcrt.getche().replace(b"\r", b"\n")
+        elif select.select([self._input], [], [], seconds)[0]:
+            typed = os.read(self._input, 4096)
+            self._typed, self._input = (self._typed + typed)[-4096:], self._input if typed else None

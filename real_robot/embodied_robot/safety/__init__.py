@@ -1,0 +1,1 @@
+"""The one layer that every command to an arm passes through."""

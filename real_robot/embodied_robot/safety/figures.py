@@ -1,0 +1,62 @@
+"""What the control loop did, measured from the commands that it sent and not from what it meant to send."""
+
+from collections import Counter, deque
+from typing import Any
+
+import numpy as np
+
+from embodied_envs.spec import Array
+from embodied_robot.drivers.base import Reading
+from embodied_robot.safety.guard import MotionLimits
+
+BIN = 1e-4  # s
+
+
+class Figures:
+    def __init__(self, limits: MotionLimits, period: float) -> None:
+        self.braked_for: Counter[str] = Counter()
+        self._limits, self._period = limits, period
+        self._commands: deque[Array] = deque(maxlen=4)
+        self._peaks = np.zeros(3)
+        self._measured = np.zeros(2)
+        self._intervals: Counter[int] = Counter()
+        self._last_tick: float | None = None
+
+    def restart(self, position: Array) -> None:
+        """The arm is being held at `position`, wherever it was told to be before."""
+        self._commands.extend([position[:-1]] * 4)
+        self._last_tick = None
+
+    def commanded(self, position: Array, now: float) -> None:
+        self._commands.append(position[:-1])
+        rates = np.array(self._commands)
+        for order, limit in enumerate(self._limits):
+            rates = (rates[1:] - rates[:-1]) / self._period
+            self._peaks[order] = max(self._peaks[order], np.abs(rates[-1] / limit).max())
+        if self._last_tick is not None:
+            self._intervals[round((now - self._last_tick) / BIN)] += 1
+        self._last_tick = now
+
+    def measured(self, reading: Reading) -> None:
+        speed = np.abs(reading.velocities[:-1] / self._limits.velocity).max()
+        self._measured = np.maximum(self._measured, [speed, reading.load])
+
+    def summary(self) -> dict[str, Any]:
+        bins = sorted(self._intervals)
+        counts = np.cumsum([self._intervals[each] for each in bins])
+        shares = {"median": 0.5, "p99": 0.99, "max": 1.0} if bins else {}
+        return {
+            "limits": {name: limit.round(6).tolist() for name, limit in self._limits._asdict().items()},
+            "peak_share_of_limit": dict(
+                zip(self._limits._fields, self._peaks.round(4).tolist(), strict=True)
+            ),
+            "peak_measured_share_of_limit": dict(
+                zip(("velocity", "load"), self._measured.round(4).tolist(), strict=True)
+            ),
+            "braked_for": dict(self.braked_for),
+            "period_ms": round(1000 * self._period, 3),
+            "interval_ms": {
+                name: round(1000 * BIN * bins[np.searchsorted(counts, share * counts[-1])], 1)
+                for name, share in shares.items()
+            },
+        }

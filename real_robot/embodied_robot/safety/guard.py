@@ -1,0 +1,121 @@
+"""The commanded state of an arm, which can change only within its limits.
+
+A step is taken only if braking hard after it would stay inside the envelope. Otherwise the arm brakes, along
+the path that the step before was checked for. Ruckig makes both, and is never given waypoints: with any, it
+calls a cloud service.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import ruckig
+
+from embodied_envs.arms import Arm
+from embodied_envs.spec import Array
+from embodied_robot.safety.envelope import MARGIN, Envelope
+
+HEADROOM = (
+    1.1,
+    1.5,
+)  # over the ArmController's speed and acceleration, so that its targets can be caught up with
+RISE_TIME = 0.015  # s to full acceleration
+CATCH_UP = 25.0  # 1/s at which a distance from the reference is closed
+BRAKING_SAMPLES = np.array([0.0, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0])
+
+
+class MotionLimits(NamedTuple):
+    """For each of the arm's joints."""
+
+    velocity: Array
+    acceleration: Array
+    jerk: Array
+
+    @staticmethod
+    def of(arm: Arm) -> "MotionLimits":
+        acceleration = HEADROOM[1] * np.array(arm.limits.acceleration[:-1])
+        return MotionLimits(
+            HEADROOM[0] * np.array(arm.limits.velocity[:-1]), acceleration, acceleration / RISE_TIME
+        )
+
+
+class Guard:
+    """`position` and `velocity` are (dof + 1,). The gripper, last, is held only to its range and speed."""
+
+    def __init__(self, envelope: Envelope, period: float, position: Array) -> None:
+        arm = envelope.arm
+        self.position, self.velocity = position.astype(float), np.zeros(len(position))
+        self.limits = MotionLimits.of(arm)
+        self._acceleration = np.zeros(arm.dof)
+        self._envelope, self._period = envelope, period
+        self._floors = envelope.floors(position[:-1])
+        self._gripper_step = HEADROOM[0] * arm.limits.velocity[-1] * period
+        self._ruckig, self._input = ruckig.Ruckig(arm.dof), ruckig.InputParameter(arm.dof)
+        self._input.control_interface = ruckig.ControlInterface.Velocity
+        self._input.synchronization = (
+            ruckig.Synchronization.No
+        )  # so that braking is one path, from any point on it
+        self._input.max_velocity, self._input.max_acceleration, self._input.max_jerk = (
+            limit.tolist() for limit in self.limits
+        )
+
+    @property
+    def still(self) -> bool:
+        return not (self.velocity.any() or self._acceleration.any())
+
+    def follow(self, position: Array, velocity: Array) -> str | None:
+        """One step after a reference that will be at `position`. Returns why it braked, if it did."""
+        if not (np.isfinite(position).all() and np.isfinite(velocity).all()):
+            self.brake()
+            return "the target is not finite"
+        top, (low, high) = self.limits.velocity, self._envelope.arm.ranges
+        here, speed = self.position[:-1], velocity[:-1].clip(-top, top)
+        error = position[:-1].clip(low[:-1], high[:-1]) - speed * self._period - here
+        down, up = self._approach(here - low[:-1] - 2 * MARGIN), self._approach(high[:-1] - here - 2 * MARGIN)
+        wanted = (speed + np.sign(error) * self._approach(np.abs(error))).clip(-down, up)
+        state = self._towards(wanted / max(np.abs(wanted / top).max(), 1.0), *self._state()).at_time(
+            self._period
+        )
+
+        braking = self._towards(np.zeros_like(wanted), *state)
+        path = np.array([braking.at_time(time)[0] for time in BRAKING_SAMPLES * braking.duration])
+        clearances = self._envelope.clearances(path)
+        if (broken := (clearances < self._floors).any(axis=0)).any():
+            self.brake()
+            return self._envelope.names[int(broken.argmax())]
+        self._floors[clearances.min(axis=0) >= MARGIN] = MARGIN  # once within a limit, it stays within
+        gripper = min(max(position[-1], low[-1]), high[-1]) - self.position[-1]
+        self._take(state, min(max(gripper, -self._gripper_step), self._gripper_step))
+        return None
+
+    def brake(self) -> None:
+        """One step towards rest. The gripper keeps its target, and so its grip."""
+        zeros = np.zeros_like(self._acceleration)
+        braking = self._towards(zeros, *self._state())
+        position, velocity, acceleration = braking.at_time(min(self._period, braking.duration))
+        self._take(
+            (position, zeros, zeros)
+            if braking.duration <= self._period
+            else (position, velocity, acceleration),
+            0.0,
+        )
+
+    def _approach(self, distance: Array) -> Array:
+        """The speed at which to close a distance, so as to arrive without overshooting."""
+        distance = np.maximum(distance, 0.0)
+        return np.asarray(np.minimum(CATCH_UP * distance, np.sqrt(self.limits.acceleration * distance)))
+
+    def _state(self) -> tuple[list[float], list[float], list[float]]:
+        return self.position[:-1].tolist(), self.velocity[:-1].tolist(), self._acceleration.tolist()
+
+    def _towards(self, velocity: Array, *state: list[float]) -> Any:
+        request, trajectory = self._input, ruckig.Trajectory(len(velocity))
+        request.current_position, request.current_velocity, request.current_acceleration = state
+        request.target_velocity = velocity.tolist()
+        if (result := self._ruckig.calculate(request, trajectory)) != ruckig.Result.Working:
+            raise ArithmeticError(f"ruckig found no trajectory: {result}")
+        return trajectory
+
+    def _take(self, state: tuple[Any, Any, Any], gripper_step: float) -> None:
+        self.position = np.append(state[0], self.position[-1] + gripper_step)
+        self.velocity = np.append(state[1], gripper_step / self._period)
+        self._acceleration = np.array(state[2])

@@ -1,0 +1,1 @@
+"""A policy on another machine, over openpi's websocket protocol."""

@@ -1,0 +1,104 @@
+"""A policy on a server, with a limit on every wait."""
+
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+from websockets import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from embodied_envs.errors import Fault, UserError
+from embodied_envs.planner import Planner, PolicyInfo
+from embodied_envs.schema import parse
+from embodied_envs.spec import Array
+from embodied_robot.serving import protocol
+
+CONNECT_SECONDS = 5.0
+
+
+def is_address(text: str) -> bool:
+    return text.startswith(("ws://", "wss://"))
+
+
+class RemotePolicy(Planner):
+    """A lost connection is opened again, once for each request. A request that fails raises `Fault`."""
+
+    def __init__(self, url: str, timeout: float = 1.0, api_key: str | None = None) -> None:
+        self._url, self._timeout, self._key = url, timeout, api_key or protocol.api_key()
+        self._connection: ClientConnection | None = None
+        self._open = ExitStack()
+        self._opening: dict[str, object] = {}  # what the next request says about a new episode
+        try:
+            super().__init__(self._connect(max(timeout, CONNECT_SECONDS)))
+        except Fault as error:
+            raise UserError(str(error)) from error
+
+    def reset(self, seed: int | None = None) -> None:
+        super().reset(seed)
+        self._opening = {"reset": True, "seed": seed}
+
+    def close(self) -> None:
+        self._connection = None
+        self._open.close()
+
+    def _connect(self, timeout: float) -> PolicyInfo:
+        self.close()
+        try:
+            connection = self._open.enter_context(
+                connect(
+                    self._url,
+                    additional_headers={"Authorization": f"Api-Key {self._key}"} if self._key else None,
+                    proxy=None,
+                    open_timeout=timeout,
+                    close_timeout=0.1,
+                    max_size=protocol.MAX_MESSAGE_BYTES,
+                    compression=None,
+                )
+            )
+            metadata = protocol.unpack(connection.recv(timeout))
+        except InvalidStatus as error:
+            advice = f" Set {protocol.KEY_VARIABLE}." if error.response.status_code == 401 else ""
+            raise Fault(
+                f"{self._url} refuses us, with status {error.response.status_code}.{advice}"
+            ) from error
+        except (OSError, ValueError, WebSocketException) as error:
+            raise Fault(f"No policy server answers at {self._url}: {str(error) or 'timed out'}.") from error
+        if metadata.get("format") != protocol.FORMAT:
+            raise Fault(f"{self._url} is not `embodied serve`, or is newer, so its policy cannot be checked.")
+        info = parse(PolicyInfo, metadata.get("policy"), "The server's policy")
+        self._connection = connection
+        return info
+
+    def _plan(self, state: Array) -> Array:
+        rows, request = state.reshape(self.info.history, -1), dict(self._opening)
+        for key, signal in self.spec.observations.items():
+            values, rows = rows[:, : signal.size].reshape(-1, *signal.shape), rows[:, signal.size :]
+            request[key] = values if self.info.history > 1 else np.asarray(values[0])
+        try:
+            actions = self._exchange(protocol.pack(request)).get("actions")
+        except (OSError, UserError, Fault, WebSocketException) as error:
+            self.close()  # or its late answer would be taken for the next request's
+            cause = (
+                f"no answer in {self._timeout * 1000:,.0f} ms" if isinstance(error, TimeoutError) else error
+            )
+            raise Fault(f"The policy server failed: {cause}") from error
+        self._opening = {}
+        shape = self.info.chunk, len(self.spec.actions)
+        if not isinstance(actions, np.ndarray) or actions.dtype.kind != "f" or actions.shape != shape:
+            raise Fault(f"The policy server's actions are not numbers of shape {shape}.")
+        return actions.astype(np.float32)
+
+    def _exchange(self, request: bytes) -> dict[str, Any]:
+        if self._connection is not None:
+            with suppress(ConnectionClosed):
+                return self._send(self._connection, request)
+        if self._connect(self._timeout) != self.info:
+            raise Fault(f"{self._url} now serves another policy.")
+        assert self._connection is not None
+        return self._send(self._connection, request)
+
+    def _send(self, connection: ClientConnection, request: bytes) -> dict[str, Any]:
+        connection.send(request)
+        if isinstance(reply := connection.recv(self._timeout), str):
+            raise Fault(repr(reply[:500]))
+        return protocol.unpack(reply)

@@ -1,0 +1,93 @@
+"""A policy server. Each connection has a thread and an episode of its own, and its mistakes end only it."""
+
+import dataclasses
+import hmac
+import ipaddress
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+from websockets import CloseCode, ConnectionClosed, Request, Response
+from websockets.sync.server import Server, ServerConnection, serve
+
+from embodied_envs.errors import DivergenceError, UserError
+from embodied_envs.planner import Planner
+from embodied_envs.schema import Seed, parse
+from embodied_envs.spec import Array
+from embodied_robot.serving import protocol
+
+
+def open_server(policy: Planner, host: str, port: int, key: str | None) -> Server:
+    """Listening, but not yet serving: call `serve_forever`."""
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4, if both
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"host={host} is not an address here: {error}.") from error
+    if key is None and not ipaddress.ip_address(address[0]).is_loopback:
+        raise UserError(
+            f"host={host} is open to other machines, so it needs a key. Set {protocol.KEY_VARIABLE}."
+        )
+    info = policy.info
+    if info.corrects:  # it must see every step, so it gives one action at a time
+        info = dataclasses.replace(info, chunk=1, corrects=False)
+    metadata = protocol.pack({"format": protocol.FORMAT, "policy": dataclasses.asdict(info)})
+
+    def admit(connection: ServerConnection, request: Request) -> Response | None:
+        if request.path == "/healthz":
+            return connection.respond(HTTPStatus.OK, "OK\n")
+        given = "".join(request.headers.get_all("Authorization")).encode(errors="surrogateescape")
+        if key is not None and not hmac.compare_digest(given, f"Api-Key {key}".encode()):
+            return connection.respond(HTTPStatus.UNAUTHORIZED, "The API key is missing or wrong.\n")
+        return None
+
+    def converse(connection: ServerConnection) -> None:
+        own = policy.fork()
+        with suppress(ConnectionClosed):
+            connection.send(metadata)
+            try:
+                for message in connection:
+                    connection.send(protocol.pack({"actions": answer(own, protocol.unpack(message))}))
+            except (UserError, DivergenceError) as error:
+                connection.send(str(error))
+                connection.close(CloseCode.INTERNAL_ERROR, "The previous frame says what was wrong.")
+
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise UserError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
+    return serve(
+        converse,
+        sock=listener,
+        process_request=admit,
+        origins=[None],  # a web page, which any browser on this machine would let reach us, sends one
+        max_size=protocol.MAX_MESSAGE_BYTES,
+        max_queue=2,
+        compression=None,
+    )
+
+
+def answer(policy: Planner, request: Mapping[str, Any]) -> Array:
+    """Keys are the Spec's, perhaps after "observation/". `seed` begins an episode, as does `reset`."""
+    if request.get("reset") is True or request.get("seed") is not None:
+        policy.reset(None if request.get("seed") is None else parse(Seed, request["seed"], "seed"))
+    history, signals = policy.info.history, {}
+    for key, signal in policy.spec.observations.items():
+        if (given := request.get(key, request.get(f"observation/{key}"))) is None:
+            raise UserError(
+                f"The observation lacks '{key}'. It needs: {', '.join(policy.spec.observations)}."
+            )
+        try:
+            values = np.asarray(given, np.float32)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"Observation '{key}' must be numbers.") from error
+        shape = signal.shape if history == 1 else (history, *signal.shape)
+        if values.shape != shape:
+            raise UserError(f"Observation '{key}' has shape {values.shape}, not {shape}.")
+        signals[key] = values.reshape(history, *signal.shape)
+    state = np.concatenate(
+        [policy.flatten({k: v[age] for k, v in signals.items()}) for age in range(history)]
+    )
+    return policy.act(state)[None] if policy.info.corrects else policy.plan(state)

@@ -1,0 +1,135 @@
+"""How a policy sees an arm and moves it, and how it does so in one of our tasks."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from embodied_envs.arms import SO101, Arm, ArmController, Targets
+from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.registry import TaskConfig
+from embodied_envs.spec import Array, Spec
+from embodied_envs.tasks import TASKS
+from embodied_envs.tasks.base import CONTROL_HZ, HOLD_STEPS, Signals, Start
+from embodied_envs.tasks.sensing import Measurement
+from embodied_robot.config import RobotConfig
+
+WALL = 0.005  # m between where the controller stops the tool and where the safety layer would
+
+
+class Beginning(NamedTuple):
+    joints: Array
+    scene: Start | None = None
+
+
+class View(ABC):
+    """The controller is training's, in this cell's workspace."""
+
+    spec: Spec
+    controller: ArmController
+    time_limit: int
+    task: TaskConfig | None = None
+    instruction: str | None = None
+    needs_gripper = True
+
+    def __init__(self, config: RobotConfig, usual: Array) -> None:
+        self.workspace = workspace_of(config, usual)
+        self._config = config
+
+    def _arm_within(self) -> Arm:
+        arm, (low, high) = self._config.arm(), self.workspace + np.array([[WALL], [-WALL]])
+        walls = tuple(low.tolist()), tuple(high.tolist())
+        return dataclasses.replace(arm, limits=dataclasses.replace(arm.limits, workspace=walls))
+
+    def begin(self, random: np.random.Generator) -> Beginning:
+        beginning, given = self._draw(random), self._config.start
+        if given is None:
+            return beginning
+        if len(given) != (dof := self.controller.arm.dof):
+            raise UserError(f"robot.start must list {dof} joints, in radians, not {len(given)}.")
+        return beginning._replace(joints=np.append(given, beginning.joints[-1]))
+
+    @abstractmethod
+    def _draw(self, random: np.random.Generator) -> Beginning: ...
+
+    @abstractmethod
+    def observe(self, measured: Measurement, targets: Targets, held: int) -> tuple[Signals, int]:
+        """For one cell. `held` counts consecutive observations at the goal."""
+
+    def control(self, action: Array) -> Array:
+        """From the policy's action to the controller's."""
+        return action
+
+    @abstractmethod
+    def idle(self, targets: Targets, closed: bool) -> Array:
+        """The policy's action for staying put, with a gripper that can only switch `closed` or not."""
+
+    def outcome(self, signals: Signals, held: int) -> tuple[bool | None, bool]:
+        """Success, if that can be told, and whether the episode is over."""
+        return None, False
+
+    def _joint_action(self, targets: Targets) -> Array:
+        low, high = self.controller.arm.ranges
+        return np.asarray(
+            (2 * (targets.position[0] - low) / (high - low) - 1) * np.append(np.ones(len(low) - 1), -1)
+        )
+
+
+class TaskView(View):
+    def __init__(self, task: TaskConfig, config: RobotConfig) -> None:
+        if task.suite not in TASKS:
+            raise UserError(
+                f"{task.full_name} has no physical counterpart. An arm runs our {' and '.join(TASKS)} tasks, "
+                "and policies cloned from its joints with task=none."
+            )
+        if task.name not in TASKS[task.suite]:
+            raise unknown_name(f"{task.suite} task", task.name, TASKS[task.suite])
+        self.env = env = TASKS[task.suite][task.name](control=task.kwargs.get("control"))
+        if env.arm.name != config.arm().name:
+            raise UserError(
+                f"{task.full_name} is for the {env.arm.name}, and this arm is the {config.arm().name}."
+            )
+        super().__init__(config, np.array(env.arm.limits.workspace) + np.array([[-WALL], [WALL]]))
+        self.task, self.spec, self.instruction = task, env.task_spec, task.instruction or env.instruction
+        self.time_limit = task.time_limit or env.time_limit
+        unchanged = config.workspace is None and config.table <= 0
+        self.controller = ArmController(
+            env.arm if unchanged else self._arm_within(), env.controller.control, CONTROL_HZ
+        )
+        self.needs_gripper = "object_pose" in self.spec.observations
+
+    def _draw(self, random: np.random.Generator) -> Beginning:
+        start = self.env.draw_start(random)
+        return Beginning(self.env.start_joints(start), start)
+
+    def observe(self, measured: Measurement, targets: Targets, held: int) -> tuple[Signals, int]:
+        signals, count = self.env.sense(self.controller, measured, targets, np.array([held]))
+        return {key: value[0].astype(np.float32) for key, value in signals.items()}, int(count[0])
+
+    def idle(self, targets: Targets, closed: bool) -> Array:
+        if self.controller.control == "joints":
+            return self._joint_action(targets)
+        return np.append(np.zeros(len(self.spec.actions) - 1), 1.0 if closed else -1.0)
+
+    def outcome(self, signals: Signals, held: int) -> tuple[bool | None, bool]:
+        success = held > HOLD_STEPS
+        return success, success or bool(
+            self.env.lost({key: value[None] for key, value in signals.items()})[0]
+        )
+
+
+def workspace_of(config: RobotConfig, usual: Array) -> Array:
+    """The config's two corners, or else the `usual` ones, and never lower than the table."""
+    corners = usual if config.workspace is None else np.reshape(config.workspace, (2, 3)).astype(float)
+    corners[0, 2] = max(corners[0, 2], config.table + 0.001)
+    if (corners[1] - corners[0] < 4 * WALL).any():
+        raise UserError("No room is left above robot.table_height in the workspace. Set robot.workspace.")
+    return corners
+
+
+def simulated_arm(task: TaskConfig | None, actions: int) -> str:
+    """Which arm `robot=sim` is, where the config does not say."""
+    if task is not None and task.suite in TASKS:
+        return task.suite
+    return "so101" if actions <= SO101.dof + 1 else "franka"

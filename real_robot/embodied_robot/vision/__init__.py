@@ -1,0 +1,1 @@
+"""Cameras, markers, and the poses that come from them."""

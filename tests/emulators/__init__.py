@@ -1,0 +1,1 @@
+"""Stand-ins that speak each arm's wire protocol on this machine, to test the real clients against."""

@@ -1,0 +1,158 @@
+import socket
+import threading
+import urllib.request
+from contextlib import ExitStack, closing
+
+import msgpack
+import numpy as np
+import pytest
+from websockets import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+import toy
+from cells import Sweep
+from embodied.seeding import seeded_weights
+from embodied_envs.errors import UserError
+from embodied_policies import Policy
+from embodied_policies.actor import Denoiser
+from embodied_policies.config import HeadConfig, PolicyConfig
+from embodied_policies.heads import Residual, with_head
+from embodied_robot import Fault, RemotePolicy
+from embodied_robot.serving import protocol
+from embodied_robot.serving.server import open_server
+
+
+def make_policy(residual=False, **config):
+    with seeded_weights(0, "test"):
+        actor = Denoiser(toy.spec(2, 2), PolicyConfig(width=8, chunk=3, **config))
+        if residual:
+            actor = with_head(Residual, actor, HeadConfig("residual", (4,), scale=0.1))
+            actor.head.output.weight.normal_()
+    return Policy(actor)
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+
+        def start(policy, key=None, port=0):
+            server = stack.enter_context(open_server(policy, "127.0.0.1", port, key))
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            server.port = server.socket.getsockname()[1]
+            server.url = f"ws://127.0.0.1:{server.port}"
+            return server
+
+        yield start
+
+
+def actions_of(policy):
+    policy.reset(seed=4)
+    return np.array([policy(np.array([0.1 * step, -0.2])) for step in range(7)])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_openpi_s_own_client(serve, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    openpi = pytest.importorskip("openpi_client.websocket_client_policy")
+    server, policy = serve(make_policy(), "secret"), make_policy()
+    with pytest.raises(InvalidStatus, match="401"):
+        openpi.WebsocketClientPolicy("127.0.0.1", server.port, "wrong")
+    client = openpi.WebsocketClientPolicy("127.0.0.1", server.port, "secret")
+    assert client.get_server_metadata()["policy"]["chunk"] == 3
+    reply = client.infer({"observation/state": np.ones(2), "prompt": "anything", "seed": np.int64(1)})
+    policy.reset(seed=1)
+    np.testing.assert_array_equal(reply["actions"], policy.plan(np.ones(2, np.float32)))
+    with pytest.raises(RuntimeError, match="lacks 'state'"):
+        client.infer({})
+    with urllib.request.urlopen(f"http://127.0.0.1:{server.port}/healthz") as health:
+        assert health.status == 200
+
+
+@pytest.mark.parametrize("config", [{}, {"history": 3}, {"residual": True, "history": 2}], ids=str)
+def test_a_served_policy_acts_as_the_local_one_and_each_client_has_its_own_episode(serve, config):
+    server = serve(make_policy(**config))
+    with closing(RemotePolicy(server.url, 20)) as remote, closing(RemotePolicy(server.url, 20)) as other:
+        other(np.ones(2))
+        np.testing.assert_array_equal(actions_of(remote), actions_of(make_policy(**config)))
+
+
+def array(data, dtype, shape):
+    return msgpack.packb({"state": {b"__ndarray__": True, b"data": data, b"dtype": dtype, b"shape": shape}})
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        (b"\xc1", "not openpi's msgpack"),
+        ("text", "not openpi's msgpack"),
+        (msgpack.packb([1]), "must be a map"),
+        (b"\x91" * 5000, "not openpi's msgpack"),
+        (array(b"\0" * 16, "|O", [2]), "holds object"),
+        (array(b"\0" * 8, "<f4", [10**9, 10**9]), "not openpi's msgpack"),
+        (msgpack.packb({"state": [1, 2, 3]}), "has shape"),
+        (msgpack.packb({"state": ["a", "b"]}), "must be numbers"),
+        (msgpack.packb({"state": [0, float("nan")]}), "NaN"),
+        (msgpack.packb({"state": [0, 0], "seed": -1}), "seed must be"),
+        (None, None),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_message_closes_only_its_own_connection(serve, message, reason):
+    server = serve(make_policy())
+    with closing(RemotePolicy(server.url, 20)) as good, connect(server.url, proxy=None) as bad:
+        connection = good._connection
+        bad.recv()
+        with pytest.raises(ConnectionClosed) as closed:
+            bad.send(message or bytes(protocol.MAX_MESSAGE_BYTES + 1))
+            assert reason in bad.recv()
+            bad.recv()
+        assert closed.value.rcvd is None or closed.value.rcvd.code == (1011 if reason else 1009)
+        assert good(np.zeros(2)).shape == (2,)
+        assert good._connection is connection
+
+
+def test_a_web_page_cannot_connect(serve):
+    with (
+        pytest.raises(InvalidStatus, match="403"),
+        connect(serve(make_policy()).url, origin="http://page.test", proxy=None),
+    ):
+        pass
+
+
+def test_the_client_times_out_and_never_takes_a_late_answer_for_the_next(serve):
+    policy, go = Sweep((0, 0)), threading.Event()
+    policy._plan = lambda state: np.tile(state, (4, 1)) * go.wait()
+    with closing(RemotePolicy(serve(policy).url, 0.2)) as remote:
+        with pytest.raises(Fault, match="no answer in 200 ms"):
+            remote.plan(np.ones(2, np.float32))
+        go.set()
+        remote._timeout = 20
+        assert remote.plan(np.full(2, 2, np.float32))[0, 0] == 2
+
+
+def test_the_client_reconnects_but_only_to_the_same_policy(serve):
+    first = serve(make_policy())
+    with closing(RemotePolicy(first.url, 20)) as remote:
+        remote._connection.close()
+        assert remote.plan(np.ones(2, np.float32)).shape == (3, 2)
+        first.shutdown()
+        serve(make_policy(history=2), port=first.port)
+        remote._connection.close()
+        with pytest.raises(Fault, match="now serves another policy"):
+            remote.plan(np.ones(2, np.float32))
+
+
+def test_keys_and_addresses(serve, cli, monkeypatch, finished_run):
+    monkeypatch.delenv(protocol.KEY_VARIABLE, raising=False)
+    monkeypatch.setattr(
+        socket, "create_server", None
+    )  # so that nothing can be opened, were the check to fail
+    assert "needs a key" in cli("serve", f"checkpoint={finished_run}", "host=0.0.0.0", status=2).err
+    monkeypatch.undo()
+    server = serve(make_policy(), "secret")
+    with pytest.raises(UserError, match=r"401\. Set EMBODIED_API_KEY"):
+        RemotePolicy(server.url)
+    monkeypatch.setenv(protocol.KEY_VARIABLE, "secret")
+    RemotePolicy(server.url).close()
+    assert "Cannot listen" in cli("serve", f"checkpoint={finished_run}", f"port={server.port}", status=2).err
+    assert "host: 127.0.0.1" in cli("serve", "checkpoint=x", "--cfg", "job").out

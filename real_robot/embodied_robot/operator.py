@@ -26,17 +26,17 @@ class Operator:
         self._restore = ExitStack()
 
     def __enter__(self) -> Self:
-        if self._terminal and self._input is not None and sys.platform != "win32":
+        if self._terminal and (terminal := self._input) is not None and sys.platform != "win32":
             import termios
 
             with suppress(OSError):  # a terminal, but not the one that controls us
-                if os.tcgetpgrp(self._input) != os.getpgrp():  # in the background, reading would suspend us
+                if os.tcgetpgrp(terminal) != os.getpgrp():  # in the background, reading would suspend us
                     self._input = None
                     return self
-            settings = termios.tcgetattr(self._input)
-            self._restore.callback(termios.tcsetattr, self._input, termios.TCSAFLUSH, list(settings))
+            settings = termios.tcgetattr(terminal)
+            self._restore.callback(termios.tcsetattr, terminal, termios.TCSAFLUSH, list(settings))
             settings[3] &= ~termios.ICANON
-            termios.tcsetattr(self._input, termios.TCSANOW, settings)
+            termios.tcsetattr(terminal, termios.TCSANOW, settings)
         return self
 
     def __exit__(self, *_: object) -> None:

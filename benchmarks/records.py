@@ -1,0 +1,117 @@
+"""One `embodied train` for each experiment and seed, and the small record of it that is committed.
+
+results/NAME.jsonl has a line for each seed: the settings, summary.json, the validation curve and peak
+memory. A recorded run is not run again, and a stopped one is resumed. To measure afresh, delete the
+record and the run's folder. POSIX only.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+CURVE = ("step", "wall_seconds", "episodes", "success_rate", "mean_return", "mean_length")
+
+Record = dict[str, Any]
+_writing = threading.Lock()
+
+
+def parser(description: str | None, experiments: Mapping[str, str]) -> argparse.ArgumentParser:
+    def known(name: str) -> str:
+        if name not in experiments:
+            raise argparse.ArgumentTypeError(f"choose from {', '.join(experiments)}")
+        return name
+
+    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    options.add_argument("names", nargs="*", type=known, default=list(experiments), help="all, if none")
+    options.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options.add_argument("--jobs", type=int, default=1, help="runs at a time, on one thread each")
+    options.add_argument("--data", type=Path, default=Path("data"))
+    options.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
+    return options
+
+
+def measure(experiments: Mapping[str, str], args: argparse.Namespace) -> list[tuple[str, Record]]:
+    """The records that `args` ask for, running whichever are missing."""
+
+    def one(name: str, seed: int) -> tuple[str, Record]:
+        settings, folder = experiments[name], args.out.absolute() / name / str(seed)
+        if read(name).get(seed, {}).get("settings") != settings:
+            words = [word.format(data=args.data.absolute(), seed=seed) for word in settings.split()]
+            _train([*words, f"seed={seed}", f"report.video={name == 'default'}"], folder)
+            _write(name, seed, {"settings": settings} | _record(folder))
+        return name, read(name)[seed]
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        return list(pool.map(lambda run: one(*run), [(n, seed) for n in args.names for seed in args.seeds]))
+
+
+def read(name: str) -> dict[int, Record]:
+    path = RESULTS / f"{name}.jsonl"
+    records = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    return {record["summary"]["seed"]: record for record in records}
+
+
+def table(records: list[tuple[str, Record]]) -> str:
+    def figure(scores: Record) -> str:
+        if scores["success_rate"] is None:
+            return f"{scores['mean_return']:.2f}"
+        score = "" if scores["mean_score"] is None else f", {scores['mean_score']:.3f}"
+        return f"{scores['success_rate']:.1%}{score}"
+
+    lines = [
+        "| Experiment | Seed | Env steps | Cloned | Last | Shipped | 95% interval | Minutes | Peak MiB |"
+    ]
+    lines.append("|---" * 9 + "|")
+    for name, record in records:
+        summary, interval = record["summary"], record["summary"]["final"]["ci95"]
+        cells = [name, str(summary["seed"]), f"{summary['env_steps']:,}"]
+        cells += [figure(summary[policy]) for policy in ("base", "last", "final")]
+        cells.append("" if interval is None else f"{interval[0]:.1%} to {interval[1]:.1%}")
+        cells += [f"{summary['wall_seconds'] / 60:.1f}", f"{record['peak_mib']:.0f}"]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _train(settings: list[str], folder: Path) -> None:
+    if (folder / "summary.json").exists():
+        return
+    settings = [f"resume={folder}"] if (folder / "config.yaml").exists() else [*settings, f"out={folder}"]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".log").open("a") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-m", "embodied", "train", *settings],
+            cwd=Path(__file__).parent,  # where the experts that the settings name are
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            stdout=log,
+            stderr=log,
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"{folder} failed: see {log.name}")
+    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    folder.with_suffix(".json").write_text(json.dumps({"peak_mib": peak}))
+
+
+def _record(folder: Path) -> Record:
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return json.loads(folder.with_suffix(".json").read_text()) | {
+        "summary": json.loads((folder / "summary.json").read_text()),
+        "curve": [{key: row[key] for key in CURVE} for row in rows if row["stage"] == "validation"],
+    }
+
+
+def _write(name: str, seed: int, record: Record) -> None:
+    with _writing:
+        records = read(name) | {seed: record}
+        RESULTS.mkdir(exist_ok=True)
+        (RESULTS / f"{name}.jsonl").write_text(
+            "".join(f"{json.dumps(records[s])}\n" for s in sorted(records))
+        )

@@ -2,7 +2,7 @@
 
     python benchmarks/loading.py PATH/TO/pusht_cchi_v7_replay.zarr
 
-It then clones from a set whose images are larger than this machine's memory.
+It then clones a pixel policy from a set whose images are larger than this machine's memory.
 
 Each figure comes from a new process, after its imports, and memory is what loading adds. Frames are drawn
 at random, the worst case for a chunked store. Linux only, since peak memory is read from /proc.
@@ -92,7 +92,8 @@ def train_beyond_memory(source: Path, dataset: Dataset, folder: Path) -> str:
     size = sum(map(len, dataset.episodes)) * dataset.episodes[0].images["img"][0].nbytes
     copies = math.ceil(1.1 * memory / size)
     write_zarr(source, dataset.episodes * copies, folder / "large.zarr")
-    settings = ["task=none", f"demos.path={folder / 'large.zarr'}", "bc.steps=500", f"out={folder / 'run'}"]
+    settings = ["task=none", f"demos.path={folder / 'large.zarr'}", f"out={folder / 'run'}"]
+    settings += ["task.cameras=[img]", "policy.image_size=48", "bc.steps=200"]
     child = subprocess.Popen(
         [sys.executable, "-m", "embodied", "train", *settings], stdout=subprocess.DEVNULL
     )

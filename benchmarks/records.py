@@ -44,7 +44,10 @@ def measure(experiments: Mapping[str, str], args: argparse.Namespace) -> list[tu
     def one(name: str, seed: int) -> tuple[str, Record]:
         settings, folder = experiments[name], args.out.absolute() / name / str(seed)
         if read(name).get(seed, {}).get("settings") != settings:
-            words = [word.format(data=args.data.absolute(), seed=seed) for word in settings.split()]
+            words = [
+                word.format(data=args.data.absolute(), out=args.out.absolute(), seed=seed)
+                for word in settings.split()
+            ]
             _train([*words, f"seed={seed}", f"report.video={name == 'default'}"], folder)
             _write(name, seed, {"settings": settings} | _record(folder))
         return name, read(name)[seed]

@@ -13,7 +13,9 @@ from embodied.training.run import CHECKPOINT
 def leaves(value, path=""):
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, f"{path}/{key}") if key != "wall_seconds" else ()
+            yield from (
+                leaves(item, f"{path}/{key}") if key not in ("wall_seconds", "inference_seconds") else ()
+            )
     elif isinstance(value, torch.Tensor):
         yield path, value.detach().numpy().tobytes()
     else:

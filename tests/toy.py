@@ -11,18 +11,24 @@ from embodied_envs.episode import Episode
 from embodied_envs.spec import Action, Signal, Spec
 
 
+def signal_at(moment):
+    name, _, when = os.environ.get("TOY_SIGNAL", "").partition("@")
+    if when == moment:
+        os.kill(os.getpid(), getattr(signal, name))
+
+
 class Point(gymnasium.Env):
     """Steer a point to the origin. `signal_name` is the info key for success; None leaves only the reward."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
-    steps_taken = 0  # by every copy in this process
+    steps_taken = frames_drawn = 0  # by every copy in this process
 
     def __init__(self, signal_name="success", nan_after=None, render_mode=None, reward_scale=1000):
         self.observation_space = Box(-np.inf, np.inf, (2,), np.float32)
         self.action_space = Box(-2, 2, (2,), np.float32)
         self.signal_name, self.nan_after, self.render_mode = signal_name, nan_after, render_mode
         self.reward_scale = reward_scale
-        Point.steps_taken = 0
+        Point.steps_taken = Point.frames_drawn = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -32,9 +38,7 @@ class Point(gymnasium.Env):
 
     def step(self, action):
         Point.steps_taken += 1
-        name, _, when = os.environ.get("TOY_SIGNAL", "").partition("@")
-        if name and Point.steps_taken == int(when):
-            os.kill(os.getpid(), getattr(signal, name))
+        signal_at(str(Point.steps_taken))
         self.position = self.position + 0.05 * np.clip(action, -2, 2)
         if self.nan_after is not None and Point.steps_taken > self.nan_after:
             self.position = self.position * np.nan
@@ -43,10 +47,23 @@ class Point(gymnasium.Env):
         return self.position.astype(np.float32), -self.reward_scale * distance, False, False, info
 
     def render(self):
+        Point.frames_drawn += 1
+        signal_at(f"frame {Point.frames_drawn}")
         frame = np.full((96, 96, 3), 255, np.uint8)
         column, row = np.clip(48 + 40 * self.position, 2, 93).astype(int)
         frame[row - 2 : row + 3, column - 2 : column + 3] = 0
         return frame
+
+
+class Glow(Point):
+    """The nearer the origin, the brighter the whole picture, so that raw pixels can judge it."""
+
+    def render(self):
+        return np.full((32, 32, 3), 255 * np.exp(-2 * np.linalg.norm(self.position)), np.uint8)
+
+
+def quick_expert(observation):
+    return -1.8 * observation / np.linalg.norm(observation)
 
 
 def slow_expert(observation):
@@ -56,6 +73,10 @@ def slow_expert(observation):
 
 def near(observation, info):
     return np.linalg.norm(observation) < 0.5
+
+
+def far(observation, info):
+    return np.linalg.norm(observation) > 0.3
 
 
 class Counter(gymnasium.Env):
@@ -126,6 +147,7 @@ class Pixels(gymnasium.Env):
 
 
 gymnasium.register("Point-v0", Point, max_episode_steps=16)
+gymnasium.register("Glow-v0", Glow, max_episode_steps=16)
 for _env in (Counter, Cliff, Nested, Pixels):
     gymnasium.register(f"{_env.__name__}-v0", _env, disable_env_checker=True)
 

@@ -1,22 +1,28 @@
 """Behaviour cloning, shipping an exponential moving average of the weights."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from torch import Tensor
 
 from embodied.algorithms.base import Metrics
 from embodied.algorithms.learner import Learner, averaging_rate, cosine_decay, frozen_copy
-from embodied.data.replay import Chunks, Replay
+from embodied.data.replay import Chunks
 from embodied.seeding import Random
 from embodied.state import Composite
-from embodied_envs.schema import CountOrZero, Positive, Rate, Size
+from embodied_envs.schema import CountOrZero, Positive, Range, Rate, Size
 from embodied_policies.actor import Denoiser
+from embodied_policies.eyes import joined, shifted
 
 
 @dataclass(frozen=True)
 class CloningConfig:
     steps: CountOrZero = 4000
     batch_size: Size = 256
+    image_batch: Size = 64  # in its place, for a CNN
+    shift: Annotated[float, Range(0, 0.5)] = (
+        0.06  # the most by which an image is moved, as a share of its side
+    )
     learning_rate: Positive = 1e-3
     tau: Rate = 0.005
 
@@ -25,7 +31,8 @@ def cloning_loss(actor: Denoiser, batch: Chunks, random: Random, weights: Tensor
     """The sampler's regression loss, over the actions that were executed. `weights` are (B,)."""
     chunk = actor.normalizer.action(batch.actions, batch.state)
     noise, time = random.normal(*chunk.shape), random.uniform(len(chunk))
-    error = actor.sampler.cloning_error(chunk, actor.normalizer.state(batch.state), noise, time)
+    features = actor.normalizer.state(batch.state[:, : actor.normalizer.size])  # less any annotation
+    error = actor.sampler.cloning_error(chunk, features, noise, time)
     counted = batch.executed if weights is None else batch.executed * weights[:, None]
     return (error.mean(2) * counted).sum() / counted.sum()
 
@@ -42,14 +49,31 @@ class Cloning(Composite):
         self.random = random
         self.updates = 0
 
-    def update(self, demos: Replay, progress: float) -> Metrics:
-        rows = demos.draw(self.config.batch_size, self.random)
-        batch = demos.chunks(rows, self.actor.config.predicted, self.random.device)
+    @property
+    def batch_size(self) -> int:
+        eyes = self.actor.eyes
+        return self.config.image_batch if eyes is not None and eyes.trunk is None else self.config.batch_size
+
+    def update(self, batch: Chunks, seen: Tensor | None, progress: float) -> Metrics:
+        """With cameras, the batch's states lack their features, and `seen` is from the `FrameStore`."""
+        if seen is not None:
+            features = self._features(seen.to(self.random.device))
+            batch = batch._replace(state=joined(batch.state, features.unflatten(0, (len(batch.state), -1))))
         loss = cloning_loss(self.actor, batch, self.random)
         self.updates += 1
         tau = averaging_rate(self.config.tau, self.updates)
         norm = self.learner.step(loss, tau, cosine_decay(progress, floor=0.1))
         return {"loss": loss.detach(), "gradient_norm": norm}
+
+    def _features(self, seen: Tensor) -> Tensor:
+        """All the frames of one camera's history move together, so that a shift is not taken for motion."""
+        eyes, history = self.actor.eyes, self.actor.config.history
+        assert eyes is not None
+        if eyes.trunk is None and (most := round(self.config.shift * eyes.side)):
+            draws = self.random.uniform(len(seen) // history, seen.shape[1], 2).repeat_interleave(history, 0)
+            offsets = (draws * (2 * most + 1)).long() - most
+            seen = shifted(seen.flatten(0, 1), offsets.flatten(0, 1)).view_as(seen)
+        return eyes.learned(seen)
 
     def policy(self) -> Denoiser:
         return frozen_copy(self.average)

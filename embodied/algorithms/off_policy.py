@@ -13,9 +13,14 @@ from embodied.algorithms.objectives import expectile_loss
 from embodied.data.experience import Experience
 from embodied.data.replay import Annotation, Transitions
 from embodied.seeding import Random
+from embodied_envs.episode import Episode
+from embodied_envs.history import every_state
 from embodied_envs.schema import Count, CountOrZero, Fraction, Positive, Range, Rate, Size
+from embodied_envs.spec import Array
 from embodied_policies.actor import Actor
 from embodied_policies.config import CriticConfig, Few
+from embodied_policies.critics import CriticEnsemble
+from embodied_policies.normalizer import Normalizer
 
 
 @dataclass(frozen=True)
@@ -64,20 +69,26 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
     bounded = True  # whether values lie within what the rewards alone can add up to
     acts_offline = False  # whether `learn_offline` changes the policy
 
-    def __init__(self, config: C, actor: Actor, chunk: int, random: Random) -> None:
-        """The critic will score `chunk` actions at a time."""
+    def __init__(
+        self, config: C, actor: Actor, chunk: int, random: Random, informed: Normalizer | None = None
+    ) -> None:
+        """The critic scores `chunk` actions at a time, in the actor's states or in those of `informed`."""
         self.config = config
         self.random = random
         self.normalizer = actor.normalizer
         self.chunk = chunk
         self.updates = 0
         scale = 0.5 / (1 - config.gamma)
-        self.critic = actor.make_critic(config.critic, scale, chunk).to(random.device)
+        self.informed, states = informed, (informed or self.normalizer).size
+        if informed is not None:
+            self.annotation = Annotation(states, lambda episode, _: _normalized(informed, episode))
+        inputs = states + chunk * len(actor.spec.actions)
+        self.critic = CriticEnsemble(config.critic, inputs, scale).to(random.device)
         self.target = frozen_copy(self.critic)
         self.critic_learner = Learner(self.critic, self.target, config.critic_learning_rate, max_norm=10.0)
         if config.offline_updates:
             single = replace(config.critic, members=1)
-            self.state_value = actor.make_critic(single, scale, chunk=0).to(random.device)
+            self.state_value = CriticEnsemble(single, states, scale).to(random.device)
             self.value_learner = Learner(self.state_value, None, config.critic_learning_rate, max_norm=10.0)
             self.parts += ("value_learner",)
 
@@ -120,7 +131,7 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         loss = expectile_loss(gap / self.critic.scale, self.config.expectile)
         self.value_learner.step(loss, rate_factor=rate_factor)
         with torch.no_grad():
-            target = batch.reward + batch.discount * self.state_value(self.features(batch.next_state))[0]
+            target = batch.reward + batch.discount * self.state_value(self.critic_state(batch.next_state))[0]
         return self._fit(experience, batch, target, rate_factor) | {"expectile_loss": loss.detach()}
 
     def _fit(self, experience: Experience, batch: Transitions, target: Tensor, rate_factor: float) -> Metrics:
@@ -143,11 +154,14 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         )
 
     def features(self, state: Tensor) -> Tensor:
-        """A replayed state as the critic takes it: normalised, and without its annotation."""
+        """A replayed state as the actor takes it: normalised, and without its annotation."""
         return self.normalizer.state(state[:, : self.normalizer.size])
 
+    def critic_state(self, state: Tensor) -> Tensor:
+        return self.features(state) if self.informed is None else state[:, self.normalizer.size :]
+
     def critic_inputs(self, batch: Transitions) -> tuple[Tensor, Tensor]:
-        return self.features(batch.state), self.normalizer.action(batch.actions, batch.state)
+        return self.critic_state(batch.state), self.normalizer.action(batch.actions, batch.state)
 
     def two_members(self) -> Tensor:
         return self.random.permutation(self.config.critic.members)[:2]
@@ -167,3 +181,8 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
     def average_rate(self) -> float:
         """For the average of the actor that is validated and shipped."""
         return averaging_rate(self.config.average_tau, self.updates)
+
+
+def _normalized(normalizer: Normalizer, episode: Episode) -> Array:
+    states = every_state(normalizer.spec.flatten(episode.observations), normalizer.config.history)
+    return normalizer.state(torch.from_numpy(states)).numpy()

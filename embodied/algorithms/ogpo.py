@@ -21,6 +21,7 @@ from embodied.seeding import Random
 from embodied_envs.schema import Fraction, NonNegative, Positive, Range, Rate, Size
 from embodied_policies.actor import Actor, Denoiser
 from embodied_policies.config import Few
+from embodied_policies.normalizer import Normalizer
 from embodied_policies.sampler import Chain, Sampler
 
 
@@ -46,18 +47,23 @@ class OGPOConfig(OffPolicyConfig):
     best_of: Few = 1
     chi2_weight: NonNegative = 0.0
     chi2_tau: Fraction = 0.0005
+    privileged: bool = (
+        True  # whether the critic of a policy with cameras sees the task's state in their place
+    )
 
-    def build(self, base: Actor, random: Random) -> "OGPO":
-        return OGPO(self, base, random)
+    def build(self, base: Actor, random: Random, informed: Normalizer | None = None) -> "OGPO":
+        return OGPO(self, base, random, informed)
 
 
 class OGPO(OffPolicyAlgorithm[OGPOConfig]):
     parts = (*OffPolicyAlgorithm.parts, "actor_learner", "average", "reference")
     values = (*OffPolicyAlgorithm.values, "advantage_square")
 
-    def __init__(self, config: OGPOConfig, base: Actor, random: Random) -> None:
+    def __init__(
+        self, config: OGPOConfig, base: Actor, random: Random, informed: Normalizer | None = None
+    ) -> None:
         self.slow = bare_copy(base, random)
-        super().__init__(config, self.slow, self.slow.chunk, random)
+        super().__init__(config, self.slow, self.slow.chunk, random, informed)
         self.actor = frozen_copy(self.slow)
         self.average = frozen_copy(self.slow.sampler)
         self.reference = frozen_copy(self.slow.sampler)
@@ -85,8 +91,11 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         samples = self.config.target_samples
         features = self.features(state).repeat_interleave(samples, 0)
         chunk = self.slow.sampler.denoise(self.random.normal(len(features), *self.slow.noise_shape), features)
-        values: Tensor = self.target(features, self.slow.executed(chunk))
+        values: Tensor = self.target(self._for_critic(state, features, samples), self.slow.executed(chunk))
         return values.mean(0).view(-1, samples).mean(1)
+
+    def _for_critic(self, state: Tensor, features: Tensor, repeats: int) -> Tensor:
+        return features if self.informed is None else self.critic_state(state).repeat_interleave(repeats, 0)
 
     def update_actor(self, experience: Experience, rate_factor: float) -> Metrics:
         config = self.config
@@ -113,7 +122,7 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         config = self.config
         features = self.features(state).repeat_interleave(config.group, 0)
         old = self._draw_groups(features)
-        advantage, size = self._advantage(old, features)
+        advantage, size = self._advantage(old, features, self._for_critic(state, features, config.group))
         used = advantage.nonzero().squeeze(1)  # the others have no gradient
         old = old.select(used)
         new = self.actor.sampler.rescore(old, features[used], config.sigma)
@@ -143,10 +152,10 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         return sampler.sample(start.flatten(0, 1), noise.flatten(1, 2), features, self.config.sigma)
 
     @torch.no_grad()
-    def _advantage(self, chain: Chain, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _advantage(self, chain: Chain, features: Tensor, judged: Tensor) -> tuple[Tensor, Tensor]:
         """Each chain's advantage, and their root mean square in the critic's units."""
         config = self.config
-        values = self.target(features, self.slow.executed(chain.points[-1])).unflatten(1, (-1, config.group))
+        values = self.target(judged, self.slow.executed(chain.points[-1])).unflatten(1, (-1, config.group))
         conservative = config.advantage == "conservative"
         advantage = (objectives.conservative_advantage if conservative else objectives.mean_advantage)(values)
         square = advantage.square().mean()

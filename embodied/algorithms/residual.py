@@ -54,7 +54,7 @@ class ResidualTD3(OffPolicyAlgorithm[ResidualConfig]):
         super().__init__(config, self.actor, 1, random)
         self.average = frozen_copy(self.actor.head)  # TD3's target actor too
         self.actor_learner = Learner(self.actor.head, self.average, config.actor_learning_rate, max_norm=1.0)
-        self.annotation = Annotation(len(base.spec.actions), self.proposals)
+        self.annotation = Annotation(len(base.spec.actions), lambda _, states: self.proposals(states))
 
     def policy(self) -> Actor:
         actor = frozen_copy(self.actor)

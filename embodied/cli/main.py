@@ -13,6 +13,7 @@ VERBS = {
     "demos": "record scripted demonstrations as a LeRobot dataset",
     "inspect": "describe a dataset, and anything suspicious in it",
     "convert": "write any supported dataset as LeRobot v3.0",
+    "reward": "fit or audit a learned reward, or label a dataset with it",
     "export": "write a policy as ONNX, to run without torch",
     "serve": "serve a policy over openpi's websocket protocol",
     "deploy": "run a policy on an arm, or rehearse on a simulated one",

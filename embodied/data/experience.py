@@ -1,5 +1,7 @@
 """All that an off-policy learner draws its batches from: replay, recent outcomes and demonstrations."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -33,10 +35,10 @@ class Experience(Composite):
         labelled = self.reward.label(episode)
         rows = self.replay.add(labelled)
         if labelled.success:
-            self.good_steps += len(rows)
-            self.successes = np.append(self.successes, rows)[-self._success_window :]
+            self.good_steps += len(labelled)
+            self.successes = np.append(self.successes, rows)[-math.ceil(self._success_window / rows.step) :]
         else:
-            self.failures = np.append(self.failures, rows)[-FAILURE_WINDOW:]
+            self.failures = np.append(self.failures, rows)[-FAILURE_WINDOW // rows.step :]
         oldest = self.replay.written - self.replay.capacity
         self.successes, self.failures = (kept[kept >= oldest] for kept in (self.successes, self.failures))
 
@@ -100,9 +102,8 @@ class Experience(Composite):
 
         Otherwise a policy that nearly always succeeds learns only to hurry.
         """
-        rarity = (
-            1 - len(self.failures) / (self.replay.written - self.failures[0]) if len(self.failures) else 0
-        )
+        failed = len(self.failures) * self.replay.stride
+        rarity = max(1 - failed / (self.replay.written - self.failures[0]), 0) if failed else 0
         bad = round(count * failure_share * rarity)
         return np.append(self.replay.draw(count - bad, self.random), self._pick(self.failures, bad))
 

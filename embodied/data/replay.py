@@ -34,10 +34,10 @@ class Transitions(NamedTuple):
 
 
 class Annotation(NamedTuple):
-    """Values to store after each state, computed once from all the states of its episode."""
+    """Values to store after each state, computed once from its episode and all the states of that."""
 
     size: int
-    compute: Callable[[Array], Array]
+    compute: Callable[[Episode, Array], Array]
 
 
 class Replay:
@@ -45,14 +45,21 @@ class Replay:
 
     Rows are numbered from the first ever written, and stored modulo the capacity. Sampling looks only
     forward, and the oldest rows are overwritten first, so what is left of an old episode stays usable.
+    Only every `stride`th step of an episode is drawn: a policy with cameras looked at no other.
     """
 
     def __init__(
-        self, spec: Spec, capacity: int, history: int = 1, annotation: Annotation | None = None
+        self,
+        spec: Spec,
+        capacity: int,
+        history: int = 1,
+        annotation: Annotation | None = None,
+        stride: int = 1,
     ) -> None:
         self.spec = spec
         self.history = history
         self.capacity = capacity
+        self.stride = stride
         self.written = 0
         self._annotation = annotation
         width = history * spec.state_size + (annotation.size if annotation else 0)
@@ -63,6 +70,8 @@ class Replay:
             "steps_left": np.zeros(capacity, np.int32),
             "terminated": np.zeros(capacity, np.bool_),
         }
+        if stride > 1:
+            self._columns["looked"] = np.zeros(capacity, np.bool_)
 
     @staticmethod
     def row_bytes(spec: Spec, history: int) -> int:
@@ -70,9 +79,14 @@ class Replay:
 
     @classmethod
     def of(
-        cls, spec: Spec, episodes: Sequence[Episode], history: int = 1, annotation: Annotation | None = None
+        cls,
+        spec: Spec,
+        episodes: Sequence[Episode],
+        history: int = 1,
+        annotation: Annotation | None = None,
+        stride: int = 1,
     ) -> "Replay":
-        replay = cls(spec, sum(len(episode) + 1 for episode in episodes), history, annotation)
+        replay = cls(spec, sum(len(episode) + 1 for episode in episodes), history, annotation, stride)
         for episode in episodes:
             replay.add(episode)
         return replay
@@ -81,11 +95,11 @@ class Replay:
         return min(self.written, self.capacity)
 
     def add(self, episode: Episode) -> range:
-        """Store an episode, and return the rows of its steps."""
+        """Store an episode, and return the rows that can be drawn."""
         steps = len(episode)
-        states = every_state(self.spec.flatten(episode.observations), self.history)
+        states = every_state(self.spec.flatten(episode.observations, steps + 1), self.history)
         if self._annotation is not None:
-            states = np.concatenate([states, self._annotation.compute(states)], axis=1)
+            states = np.concatenate([states, self._annotation.compute(episode, states)], axis=1)
         columns = {
             "state": states,
             "action": np.pad(episode.actions, ((0, 1), (0, 0))),
@@ -93,18 +107,24 @@ class Replay:
             "steps_left": np.arange(steps, -1, -1),
             "terminated": np.full(steps + 1, episode.terminated),
         }
+        if self.stride > 1:
+            columns["looked"] = np.arange(steps + 1) % self.stride == 0
         rows = np.arange(self.written, self.written + steps + 1)[-self.capacity :] % self.capacity
         for name, values in columns.items():
             self._columns[name][rows] = values[-self.capacity :]
         self.written += steps + 1
-        return range(self.written - steps - 1, self.written - 1)
+        return range(self.written - steps - 1, self.written - 1, self.stride)
 
     def draw(self, count: int, random: Random) -> Array:
         """The rows of `count` stored steps, uniformly."""
         rows = random.integers(len(self), count)
-        while (final := self._columns["steps_left"][rows] == 0).any():
-            rows[final] = random.integers(len(self), int(final.sum()))
+        while (redrawn := ~self._drawable(rows)).any():
+            rows[redrawn] = random.integers(len(self), int(redrawn.sum()))
         return rows
+
+    def _drawable(self, rows: Array) -> Array:
+        has_action: Array = self._columns["steps_left"][rows] > 0
+        return has_action & self._columns["looked"][rows] if self.stride > 1 else has_action
 
     def steps(self, at_most: int) -> Array:
         """The rows of all stored steps, or of evenly spaced ones."""

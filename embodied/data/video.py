@@ -1,6 +1,6 @@
 """Video files: frames found by their time, and lossless writing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from embodied.data.frames import LazyFrames, block_frames, require_camera
+from embodied.data.frames import LazyFrames, block_frames, camera_of, require_camera
 from embodied.data.guards import MIB, optional_module, reading
 from embodied_envs.episode import Frames
 from embodied_envs.errors import UserError
@@ -43,6 +43,15 @@ def probe(path: Path, camera: Camera) -> Video:
         require_camera(path, stream.height, stream.width, camera)
         seconds = float(stream.duration * stream.time_base) if stream.duration else np.inf
         return Video(path, camera, stream.frames, seconds)
+
+
+def some_frames(path: Path, choose: Callable[[int], list[int]]) -> list[Array]:
+    """The frames that `choose` lists, given how many there are."""
+    _require_whole(path)
+    with _stream(path) as stream:
+        camera_of((stream.height, stream.width, 3), path)
+        wanted, frames = choose(stream.frames), stream.container.decode(stream)
+        return [frame.to_ndarray(format="rgb24") for index, frame in enumerate(frames) if index in wanted]
 
 
 def _require_whole(path: Path) -> None:

@@ -136,8 +136,15 @@ class _Episode:
         rewards[-1] = bool(self.success)
         rows = self.observations[: len(rewards) + 1]
         signals = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+        images = {key: signals.pop(key) for key in self._env.task_spec.cameras}
         return Episode(
-            signals, np.array(self.actions, np.float32), rewards, self.terminated, self.success, self._seed
+            signals,
+            np.array(self.actions, np.float32),
+            rewards,
+            self.terminated,
+            self.success,
+            self._seed,
+            images=images,
         )
 
 

@@ -42,6 +42,13 @@ def _difference(bundle: Bundle, export: exported.ExportedPolicy) -> float:
     )
     states = values.reshape(CHECKED_STATES, bundle.actor.config.history, -1)
     states[:, :-1] += states[:, -1:]  # earlier observations were normalised as changes
+    if side := bundle.info.image_size:  # images are coarse blocks of colour, in place of the features
+        blocks = np.random.default_rng(0).integers(
+            256, size=(*states.shape[:2], len(bundle.actor.spec.cameras), 8, 8, 3)
+        )
+        cells = np.arange(side) * 8 // side
+        pixels = blocks[..., cells, :, :][..., cells, :].reshape(*states.shape[:2], -1)
+        states = np.concatenate([states[..., : bundle.actor.spec.state_size], pixels], 2, dtype=np.float32)
     gaps = []
     for seed, state in enumerate(states.reshape(CHECKED_STATES, -1)):
         chunks = []

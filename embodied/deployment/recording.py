@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from embodied.data.dataset import Dataset
+from embodied.data.guards import optional_module
 from embodied.data.lerobot_writer import write_dataset
 from embodied.evaluation.eval_file import write_eval
 from embodied_envs.episode import Episode
@@ -25,6 +26,8 @@ class Recording:
         self.episodes: list[Episode] = []
         self.intervals: list[float] = []  # s between the policy's steps
         self._checkpoint, self._env, self._feed, self._dry_run = checkpoint, env, feed, dry_run
+        if env.task_spec.cameras:
+            optional_module("av", "Recording the cameras")
         self.task = "none/data" if env.view.task is None else env.view.task.full_name
 
     def add(self, episode: Episode) -> None:

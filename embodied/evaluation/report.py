@@ -39,8 +39,10 @@ def write_report(
         return Series(name, [(row["step"], row[key]) for row in found], band)
 
     def outcome(title: str, key: str) -> str:
+        judged = curve("validation", f"judged_{key}")
+        extra = [Series("validation, by the learned reward", judged.points, [])] if judged.points else []
         return chart(
-            title, "env steps", [curve("validation", key), curve("train", key)], key == "success_rate"
+            title, "env steps", [curve("validation", key), curve("train", key), *extra], key == "success_rate"
         )
 
     first = ("Return", "mean_return") if summary["base"]["ci95"] is None else ("Success", "success_rate")

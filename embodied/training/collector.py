@@ -9,12 +9,15 @@ import torch
 from embodied.algorithms.base import Algorithm, Move
 from embodied.starts import Starts
 from embodied.state import State
+from embodied.training.sight import look
 from embodied_envs.episode import Episode
 from embodied_envs.errors import DivergenceError
 from embodied_envs.history import latest_state
 from embodied_envs.rollout import Rollout
 from embodied_envs.spec import Array
 from embodied_envs.task import Task
+from embodied_policies.actor import Actor
+from embodied_policies.eyes import VISION
 
 
 class Played(NamedTuple):
@@ -23,14 +26,25 @@ class Played(NamedTuple):
 
 
 class Collector:
+    """It makes the states of `actor`. Cameras are drawn every `stride` steps of an episode and at its end,
+    and their features stand until the next."""
+
     def __init__(
-        self, tasks: Sequence[Task], seed: int, warn: Callable[[str], None], history: int = 1
+        self,
+        tasks: Sequence[Task],
+        seed: int,
+        warn: Callable[[str], None],
+        actor: Actor,
+        stride: int | None = 1,
     ) -> None:
+        """With no `stride`, cameras are left to the caller."""
         self.steps = 0
+        self._stride = stride or 1
         self._tasks = tasks
         self._seed = seed
         self._warn = warn
-        self._history = history
+        self._history, self._eyes = actor.config.history, actor.eyes if stride else None
+        self._spec = actor.spec if self._eyes is None else actor.normalizer.spec
         self._started = 0
         self._rollouts: dict[int, Rollout] = {}
         self._planned: dict[int, Array] = {}  # the rest of each env's chunk
@@ -62,9 +76,12 @@ class Collector:
             if rollout.episode is not None
         ]
 
-    def states(self, count: int) -> Array:
+    def rollouts(self, count: int) -> list[Rollout]:
         """Of the first `count` envs, each of which begins an episode if it has none."""
-        return np.stack([self._state(self._rollouts[index]) for index in self._start(count)])
+        return [self._rollouts[index] for index in self._start(count)]
+
+    def states(self, count: int) -> Array:
+        return np.stack([self._state(rollout) for rollout in self.rollouts(count)])
 
     def advance(self, actions: Array) -> list[Rollout]:
         """Step the first envs, one for each action. Those whose rollout now has an episode have ended."""
@@ -80,10 +97,17 @@ class Collector:
         for index in range(count):
             if index not in self._rollouts:
                 (seed,) = Starts.TRAIN.seeds(self._seed, 1, first=self._started)
-                self._rollouts[index] = Rollout(self._tasks[index], seed)
+                self._rollouts[index] = Rollout(self._tasks[index], seed, self._look)
                 self._planned[index], self._notes[index] = np.zeros(0), []
                 self._started += 1
         return range(count)
+
+    def _look(self, rollout: Rollout, last: bool) -> None:
+        if self._eyes is not None:
+            due = last or len(rollout.actions) % self._stride == 0
+            rollout.signals[-1][VISION] = (
+                look(self._eyes, rollout.task) if due else rollout.signals[-2][VISION]
+            )
 
     def _noted(self, indices: Sequence[int], move: Move) -> Array:
         if move.note is not None:
@@ -92,7 +116,7 @@ class Collector:
         return move.actions.cpu().numpy()
 
     def _state(self, rollout: Rollout) -> Array:
-        recent = [rollout.task.task_spec.flatten(signals) for signals in rollout.signals[-self._history :]]
+        recent = [self._spec.flatten(signals) for signals in rollout.signals[-self._history :]]
         return latest_state(recent, self._history)
 
     def state_dict(self) -> State:
@@ -112,7 +136,7 @@ class Collector:
         """Bring each env back by resetting it to its seed and repeating its actions."""
         self.steps, self._started = state["steps"], state["started"]
         for key, saved in state["envs"].items():
-            index, rollout = int(key), Rollout(self._tasks[int(key)], saved["seed"])
+            index, rollout = int(key), Rollout(self._tasks[int(key)], saved["seed"], self._look)
             for action in saved["actions"]:
                 if rollout.episode is None:
                     Rollout.advance([rollout], [action])

@@ -8,14 +8,10 @@ from embodied.algorithms.cloning import CloningConfig
 from embodied.algorithms.iql import IQLConfig
 from embodied.algorithms.ogpo import OGPOConfig
 from embodied.data.demos import DemosConfig, EpisodeCount
+from embodied.rewards.config import RewardConfig
 from embodied_envs.registry import EnvCount, TaskConfig
 from embodied_envs.schema import Count, CountOrZero, Range, Seed
 from embodied_policies.config import PolicyConfig
-
-
-@dataclass(frozen=True)
-class RewardConfig:
-    name: Literal["task"] = "task"
 
 
 @dataclass(frozen=True)

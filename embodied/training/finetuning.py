@@ -1,73 +1,143 @@
 """The loop that `algo=` asks for, with its algorithm, reward and experience."""
 
+import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
+from embodied.algorithms.base import bare_copy
+from embodied.algorithms.cloning import Cloning
+from embodied.algorithms.distill import DistillConfig
 from embodied.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
+from embodied.algorithms.ogpo import OGPOConfig
 from embodied.algorithms.on_policy import OnPolicyConfig
 from embodied.algorithms.sb3 import SB3Config
 from embodied.data.experience import Experience
+from embodied.data.frame_store import FrameStore
 from embodied.data.replay import Replay
+from embodied.rewards.config import LearnedConfig
+from embodied.rewards.judge import JudgedReward, relabelled
+from embodied.rewards.scorer import Scorer
 from embodied.rewards.task import DenseReward, ScaledReward, SuccessReward, TaskReward
 from embodied.seeding import Random, seeded_weights
 from embodied.training.collector import Collector
-from embodied.training.config import TrainConfig
+from embodied.training.demonstrations import Demonstrations
+from embodied.training.loops.distill import DistillLoop
 from embodied.training.loops.off_policy import OffPolicyLoop
 from embodied.training.loops.on_policy import OnPolicyLoop
 from embodied.training.loops.online import OnlineLoop
+from embodied.training.run import Run
+from embodied.training.sight import informed_spec, with_vision
 from embodied_envs.episode import Episode
+from embodied_envs.history import every_state
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
+from embodied_policies.normalizer import Normalizer
 
 
-def choose_reward(config: TrainConfig, task: Task, base_episodes: Sequence[Episode]) -> TaskReward:
-    gamma = config.algo.gamma
-    if not task.has_success:
-        return ScaledReward(gamma, base_episodes)
-    return DenseReward(gamma) if config.algo.dense_reward else SuccessReward(gamma, task.progress)
+@dataclasses.dataclass
+class Setting:
+    run: Run
+    tasks: Sequence[Task]
+    base: Actor
+    base_episodes: Sequence[Episode]
+    demos: Demonstrations
+    scorer: Scorer[LearnedConfig] | None
+    device: torch.device
 
+    @property
+    def stride(self) -> int:
+        """The steps from one look through the cameras to the next."""
+        head = self.run.config.algo.head
+        each_step = self.base.config.history > 1 or (head is not None and head.role in ("residual", "direct"))
+        return 1 if self.base.eyes is None or each_step else self.base.chunk
 
-def make_loop(
-    config: TrainConfig,
-    base: Actor,
-    demos: Sequence[Episode],
-    reward: TaskReward,
-    collector: Collector,
-    device: torch.device,
-) -> OnlineLoop:
-    algo, random = config.algo, Random(config.seed, "algorithm", device)
-    if isinstance(algo, SB3Config):
-        from embodied.training.loops.sb3 import SB3Loop  # which no other run need wait for
+    def loop(self) -> OnlineLoop:
+        config, base, reward = self.run.config, self.base, self.reward()
+        collector = Collector(self.tasks, config.seed, self.run.progress.warn, base, self.stride)
+        algo = config.algo
+        if isinstance(algo, SB3Config):
+            from embodied.training.loops.sb3 import SB3Loop  # which no other run need wait for
 
-        return SB3Loop(algo, base, reward, collector, config.steps, config.seed, device)
-    with seeded_weights(config.seed, "critic"):
+            return SB3Loop(algo, base, reward, collector, config.steps, config.seed, self.device)
         if isinstance(algo, OnPolicyConfig):
-            return OnPolicyLoop(algo.build(base, random), reward, collector)
-        assert isinstance(algo, OffPolicyConfig)
-        algorithm = algo.build(base, random)
-    return OffPolicyLoop(algorithm, _experience(config, algorithm, demos, reward), collector)
+            with seeded_weights(config.seed, "critic"):
+                return OnPolicyLoop(
+                    algo.build(base, Random(config.seed, "algorithm", self.device)), reward, collector
+                )
+        algorithm = self.off_policy_algorithm()
+        return OffPolicyLoop(algorithm, self.experience(algorithm, reward), collector)
 
+    def distillation(self, teacher: Actor) -> OnlineLoop:
+        config, random = self.run.config, Random(self.run.config.seed, "algorithm", self.device)
+        assert isinstance(config.algo, DistillConfig)
+        student = bare_copy(self.base, random)
+        cloning = Cloning(
+            dataclasses.replace(config.bc, learning_rate=config.algo.learning_rate), student, random
+        )
+        path = self.run.checkpoint.with_name("student-frames.bin")
+        frames = None if student.eyes is None else FrameStore(path, student.eyes)
+        collector = Collector(self.tasks, config.seed, self.run.progress.warn, student, None)
+        return DistillLoop(config.algo, cloning, teacher, frames, collector, config.steps)
 
-def _experience(
-    config: TrainConfig,
-    algorithm: OffPolicyAlgorithm[OffPolicyConfig],
-    demos: Sequence[Episode],
-    reward: TaskReward,
-) -> Experience:
-    algo, spec, history = algorithm.config, algorithm.normalizer.spec, config.policy.history
-    replayed = demos if algo.demos_in_replay else []
-    rows = (
-        2 * config.steps + 2 + sum(len(episode) + 1 for episode in replayed)
-    )  # even if each step is an episode
-    labelled = [reward.label(episode) for episode in demos] if algo.values_demos else demos
-    experience = Experience(
-        Replay(spec, min(algo.replay_capacity, rows), history, algorithm.annotation),
-        Replay.of(spec, labelled, history, algorithm.annotation),
-        reward,
-        algo.success_window,
-        Random(config.seed, "replay", algorithm.random.device),
-    )
-    for episode in replayed:
-        experience.add(episode)
-    return experience
+    def reward(self) -> TaskReward:
+        algo, task = self.run.config.algo, self.tasks[0]
+        if self.scorer is not None:
+            return JudgedReward(algo.gamma, self.scorer)
+        if not task.has_success:
+            return ScaledReward(algo.gamma, self.base_episodes)
+        return DenseReward(algo.gamma) if algo.dense_reward else SuccessReward(algo.gamma, task.progress)
+
+    def off_policy_algorithm(self) -> OffPolicyAlgorithm[OffPolicyConfig]:
+        config, random = self.run.config, Random(self.run.config.seed, "algorithm", self.device)
+        assert isinstance(config.algo, OffPolicyConfig)
+        with seeded_weights(config.seed, "critic"):
+            if isinstance(config.algo, OGPOConfig):
+                return config.algo.build(self.base, random, self._informed())
+            return config.algo.build(self.base, random)
+
+    def experience(self, algorithm: OffPolicyAlgorithm[OffPolicyConfig], reward: TaskReward) -> Experience:
+        config, algo, demos = self.run.config, algorithm.config, self._demos(algorithm.config)
+        spec, layout = algorithm.normalizer.spec, (config.policy.history, algorithm.annotation, self.stride)
+        replayed = demos if algo.demos_in_replay else []
+        rows = 2 * config.steps + 2 + sum(len(e) + 1 for e in replayed)  # even if each step is an episode
+        labelled = [reward.label(episode) for episode in demos] if algo.values_demos else demos
+        experience = Experience(
+            Replay(spec, min(algo.replay_capacity, rows), *layout),
+            Replay.of(spec, labelled, *layout),
+            reward,
+            algo.success_window,
+            Random(config.seed, "replay", self.device),
+        )
+        for episode in replayed:
+            experience.add(episode)
+        return experience
+
+    def _informed(self) -> Normalizer | None:
+        """For a critic that sees the task's state, where the policy does not."""
+        if (spec := informed_spec(self.run.config, self.tasks[0], self.base.spec)) is None:
+            return None
+        normalizer = Normalizer(spec, dataclasses.replace(self.base.config, relative_to=None))
+        states = [
+            every_state(spec.flatten(e.observations), normalizer.config.history) for e in self.base_episodes
+        ]
+        normalizer.fit(torch.from_numpy(np.concatenate(states)), torch.zeros(1, 1, len(spec.actions)))
+        return normalizer
+
+    def _demos(self, algo: OffPolicyConfig) -> Sequence[Episode]:
+        """As replay takes them: with any cameras' features, and judged if the critic is to value them."""
+        eyes, scorer, episodes = self.base.eyes, self.scorer, self.demos.episodes
+        if eyes is not None:
+            episodes = self.run.episodes(
+                "seen_demos", lambda: [with_vision(eyes, e, self.stride) for e in self.demos.with_images()]
+            )
+        if scorer is None or not algo.values_demos:
+            return episodes
+
+        def judged() -> list[Episode]:
+            pairs = zip(episodes, self.demos.seen_by(scorer.config), strict=True)
+            filmed = (dataclasses.replace(episode, images=seen.images) for episode, seen in pairs)
+            return [relabelled(scorer, episode, self.tasks[0].time_limit, algo.gamma) for episode in filmed]
+
+        return self.run.episodes("judged_demos", judged)

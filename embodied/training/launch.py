@@ -16,7 +16,7 @@ from embodied.training.config import TrainConfig
 from embodied.training.prepare import prepare_dataset, prepare_task
 from embodied.training.run import CHECKPOINT, CONFIG, Run, exclusive
 from embodied.training.summary import SUMMARY, SUMMARY_FORMAT
-from embodied_envs.errors import DivergenceError, Stopped, UserError
+from embodied_envs.errors import DivergenceError, Fault, Stopped, UserError
 from embodied_envs.files import read_versioned_json, write_text
 from embodied_envs.schema import parse
 
@@ -63,7 +63,7 @@ def _execute(folder: Path, config: TrainConfig, fresh: bool) -> dict[str, Any]:
                 for made in folder.iterdir():  # leave `out` free for the corrected command
                     shutil.rmtree(made) if made.is_dir() else made.unlink()
             raise
-        except (Stopped, DivergenceError, OSError):
+        except (Stopped, DivergenceError, Fault, OSError):
             if (folder / CHECKPOINT).exists():
                 progress.say(f"Stopped. To go on from the last checkpoint: embodied train resume={folder}")
             raise
@@ -78,9 +78,14 @@ def _create(folder: Path, config: TrainConfig) -> TrainConfig:
     def absolute(path: str | None) -> str | None:
         return str(Path(path).expanduser().absolute()) if path and Path(path).expanduser().exists() else path
 
+    def with_absolute(part: Any, *keys: str) -> Any:
+        return dataclasses.replace(part, **{k: absolute(getattr(part, k)) for k in keys if hasattr(part, k)})
+
     config = dataclasses.replace(
         config,
-        demos=dataclasses.replace(config.demos, path=absolute(config.demos.path)),
+        algo=with_absolute(config.algo, "teacher"),
+        reward=with_absolute(config.reward, "path", "goal_image", "goal_video", "cache"),
+        demos=with_absolute(config.demos, "path"),
         init=absolute(config.init),
         out=None,  # so that the file can be given to --config for another run
     )

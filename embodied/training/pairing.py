@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 
+from embodied.algorithms.distill import DistillConfig
 from embodied.algorithms.off_policy import OffPolicyConfig
 from embodied.data.demos import require_expert
+from embodied.rewards.config import LearnedConfig
+from embodied.rewards.fitting import needs_fitting
+from embodied.text import counted
 from embodied.training.config import TrainConfig
+from embodied_envs.cameras import SCENE
 from embodied_envs.episode import Episode
 from embodied_envs.errors import UserError
+from embodied_envs.spec import Spec
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
+from embodied_policies.bundle import Bundle
 from embodied_policies.heads import head_of
 
 HEADS = {
@@ -45,24 +52,66 @@ def scratch_warning(config: TrainConfig, actor: Actor) -> str | None:
     )
 
 
+def leak_warning(config: TrainConfig, task: Task, seen: Spec) -> str | None:
+    if config.reward.learned and (
+        keys := [key for key in task.parts.tells_success if key in seen.observations]
+    ):
+        return f"The policy observes {', '.join(keys)}, which comes from the task's own success test."
+    return None
+
+
+def teacher_of(config: TrainConfig, task: Task) -> Actor | None:
+    if not isinstance(algo := config.algo, DistillConfig):
+        return None
+    teacher, policy = Bundle.load(algo.teacher).actor, config.policy
+    if teacher.eyes is not None:
+        raise UserError(f"The teacher {algo.teacher} has cameras. A teacher reads the task's state.")
+    teacher.spec.require(task.task_spec, f"the teacher {algo.teacher}", task.name)
+    if policy.predicted > (taught := 1 if teacher.corrects else teacher.chunk):
+        raise UserError(
+            f"The teacher {algo.teacher} settles {counted(taught, 'action')} at a time, too few for a "
+            f"student that predicts {policy.predicted}. Pass policy.chunk={taught} policy.horizon=null."
+        )
+    return teacher
+
+
 def require_recordable(config: TrainConfig, task: Task) -> None:
     """For a run with no dataset: it either records demonstrations, or can do without."""
     algo, count = config.algo, config.demos.episodes
+    distills = isinstance(algo, DistillConfig)
+    if task.task_spec.cameras and config.init is None and (count == 0 or not (task.make_expert or distills)):
+        raise UserError(
+            "A policy's cameras learn by cloning, so they need demonstrations: from the task's expert, "
+            "demos.path or algo.teacher."
+        )
     offline = isinstance(algo, OffPolicyConfig) and algo.offline_updates > 0
     needed = offline or (config.init is None and not algo.from_scratch)
     if needed and count == 0:
         use = "to learn from offline" if offline else "to clone, or init="
         raise UserError(f"demos.episodes=0 leaves algo={algo.name} no demonstrations {use}.")
-    if needed or count:
+    if (needed or count) and not distills:
         require_expert(task)
     unbounded = any(None in (action.low, action.high) for action in task.task_spec.actions)
-    if unbounded and config.init is None and (count == 0 or task.make_expert is None):
+    if unbounded and config.init is None and (count == 0 or not (task.make_expert or distills)):
         raise UserError(f"{task.name} has unbounded actions, and no demonstrations to take their range from.")
 
 
 def require_outcomes(config: TrainConfig, task: Task, demos: Sequence[Episode]) -> None:
     """A critic would take a missing success for a failure, and missing rewards for zeros."""
     algo = config.algo
+    if isinstance(reward := config.reward, LearnedConfig) and config.finetunes:
+        camera, judged = reward.camera or SCENE, isinstance(algo, OffPolicyConfig) and algo.values_demos
+        if (
+            (judged or needs_fitting(reward))
+            and camera not in task.task_spec.cameras
+            and demos[0].seed is None
+        ):
+            raise UserError(
+                f"reward={reward.name} must see the demonstrations, and {config.demos.path} has no seeds to "
+                f"replay them from. Read its images with task.cameras=[{camera}], or fit it first and give "
+                "reward.path."
+            )
+        return
     if not (isinstance(algo, OffPolicyConfig) and algo.values_demos and config.finetunes):
         return
     uses_rewards = algo.dense_reward or not task.has_success or task.progress is not None

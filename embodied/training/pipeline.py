@@ -7,20 +7,24 @@ from typing import Any
 import torch
 
 from embodied.algorithms.learner import frozen_copy
-from embodied.data.demos import DEFAULT_EPISODES, record_demos
 from embodied.evaluation.eval_file import write_eval
 from embodied.evaluation.play import play
 from embodied.evaluation.scores import Scores
 from embodied.evaluation.selection import Selection, merit, verdict
 from embodied.evaluation.video import Video, film
+from embodied.rewards.config import LearnedConfig
+from embodied.rewards.judge import JudgedTask
+from embodied.rewards.scorer import Scorer
 from embodied.seeding import seeded_weights
 from embodied.starts import Starts
-from embodied.training.collector import Collector
-from embodied.training.finetuning import choose_reward, make_loop
+from embodied.training.demonstrations import Demonstrations
+from embodied.training.finetuning import Setting
+from embodied.training.judging import as_it_was, divergence, fitted
 from embodied.training.loops.supervised import SupervisedLoop
 from embodied.training.run import Run
 from embodied.training.summary import finish
 from embodied_envs.episode import Episode
+from embodied_envs.spec import Spec
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle
@@ -33,37 +37,28 @@ class Pipeline:
     tasks: Sequence[Task]  # for demonstrations, validation and test
     training_tasks: Sequence[Task]  # apart, so that validation interrupts no training episode
     device: torch.device
+    spec: Spec  # of a new policy
+    teacher: Actor | None = None
+    scorer: Scorer[LearnedConfig] | None = None  # if so, only the final test sees the task's own outcomes
 
     def complete(self, given_demos: Sequence[Episode] | None, init: Actor | None) -> dict[str, Any]:
         """Run every stage that is not yet done, and return the summary."""
         run, config = self.run, self.run.config
         if init is not None:
             self._bundle(init, "base")
-        demos = run.episodes("demos", lambda: given_demos or self._record())
+        demos = Demonstrations(run, self.tasks, given_demos, self.teacher)
         if not (run.folder / "base").exists():
-            self._bundle(self._clone(demos) if demos else self._untrained(), "base")
+            self._bundle(self._clone(demos) if demos.episodes else self._untrained(), "base")
         run.forget("cloning")
         base = Bundle.load(run.folder / "base").actor
         last, final, step = self._finetune(base, demos) if config.finetunes else (base, base, 0)
         self._bundle(final, "policy")
-        return self._test(base, last, final, step, "clone" if demos or config.init else "untrained policy")
-
-    def _record(self) -> list[Episode]:
-        config = self.run.config
-        if self.tasks[0].make_expert is None or config.demos.episodes == 0:
-            return []
-        count = config.demos.episodes or DEFAULT_EPISODES
-        self.run.progress.begin("Recording", count)
-        demos = self.run.gather(
-            record_demos(self.tasks, count, config.demos.noise, config.seed), lambda _: ""
+        return self._test(
+            base, last, final, step, "clone" if demos.episodes or config.init else "untrained policy"
         )
-        self.run.progress.say(
-            f"Recorded {count} noisy demonstrations, {sum(map(len, demos)):,} steps in all."
-        )
-        return demos
 
-    def _clone(self, demos: Sequence[Episode]) -> Actor:
-        loop = SupervisedLoop.begin(self.run.config, self.tasks[0].task_spec, demos, self.device)
+    def _clone(self, demos: Demonstrations) -> Actor:
+        loop = SupervisedLoop.begin(self.run, self.spec, demos.episodes, demos.with_images, self.device)
         self.run.attach("cloning", loop).run(self.run)
         return loop.algorithm.policy().cpu()
 
@@ -72,20 +67,25 @@ class Pipeline:
         config = self.run.config
         assert config.algo.head is not None
         with seeded_weights(config.seed, "actor"):
-            return Direct(self.tasks[0].task_spec, config.policy, config.algo.head)
+            return Direct(self.spec, config.policy, config.algo.head)
 
-    def _finetune(self, base: Actor, demos: Sequence[Episode]) -> tuple[Actor, Actor, int]:
+    def _finetune(self, base: Actor, demos: Demonstrations) -> tuple[Actor, Actor, int]:
         """The last iterate, the policy to ship, and the env step that it comes from."""
         run, config = self.run, self.run.config
+        validating, training = self.tasks, self.training_tasks
+        if self.scorer is not None:
+            self.scorer = scorer = fitted(run, self.scorer, self.tasks[0], demos, base)
+            validating, training = (
+                [JudgedTask(t, scorer, config.algo.gamma) for t in ts] for ts in (validating, training)
+            )
         run.progress.begin("Validating", config.eval.validation_episodes)
-        base_episodes = run.episodes("base_validation", lambda: self._validate(0, base))
+        base_episodes = run.episodes("base_validation", lambda: self._validate(validating, 0, base))
         selection = run.attach("selection", Selection(merit(base_episodes)))
-        collector = Collector(self.training_tasks, config.seed, run.progress.warn, config.policy.history)
-        reward = choose_reward(config, self.tasks[0], base_episodes)
-        loop = make_loop(config, base, demos, reward, collector, self.device)
+        setting = Setting(run, training or validating, base, base_episodes, demos, self.scorer, self.device)
+        loop = setting.loop() if self.teacher is None else setting.distillation(self.teacher)
 
         def validate(step: int, actor: Actor) -> None:
-            selection.consider(step, actor.cpu(), merit(self._validate(step, actor.cpu())))
+            selection.consider(step, actor.cpu(), merit(self._validate(validating, step, actor.cpu())))
 
         run.attach("finetuning", loop).run(run, validate)
         if config.steps and not loop.updates:
@@ -99,13 +99,18 @@ class Pipeline:
         final.load_state_dict(selection.weights)
         return last, final, selection.step
 
-    def _validate(self, step: int, actor: Actor) -> list[Episode]:
+    def _validate(self, tasks: Sequence[Task], step: int, actor: Actor) -> list[Episode]:
         config = self.run.config
         seeds = Starts.VALIDATION.seeds(config.seed, config.eval.validation_episodes)
-        episodes = self.run.gather(play(self.tasks, actor, seeds), _running_score if step == 0 else None)
-        scores = Scores.of(episodes)
-        self.run.record("validation", step, dataclasses.asdict(scores))
-        self.run.progress.say(f"Validation at step {step:,}: {scores}")
+        episodes = self.run.gather(play(tasks, actor, seeds), _running_score if step == 0 else None)
+        scores, judged, aside = Scores.of(list(map(as_it_was, episodes))), {}, ""
+        if self.scorer is not None:
+            judged = {"judged_success_rate": Scores.of(episodes).success_rate}
+            aside = f"; by the learned reward, {judged['judged_success_rate']:.1%}"
+        self.run.record("validation", step, dataclasses.asdict(scores) | judged)
+        self.run.progress.say(f"Validation at step {step:,}: {scores}{aside}")
+        if warning := divergence(episodes):
+            self.run.progress.warn(warning)
         return episodes
 
     def _test(self, base: Actor, last: Actor, final: Actor, step: int, start: str) -> dict[str, Any]:
@@ -129,7 +134,10 @@ class Pipeline:
         said = f"No finetuning was asked for, so the {start} is shipped."
         if config.finetunes:
             said = verdict(episodes[base], None if final is base else episodes[final], start)
-        outcome = {"start": start, "shipped_step": step, "verdict": said}
+        outcome: dict[str, Any] = {"start": start, "shipped_step": step, "verdict": said}
+        if (scorer := self.scorer) is not None:
+            cost = {"inference_seconds": round(scorer.seconds, 2), "abstentions": scorer.abstentions}
+            outcome["reward"] = {"name": config.reward.name, "labelled_episodes": scorer.labelled, **cost}
         return finish(run, scores | outcome, video)
 
     def _bundle(self, actor: Actor, name: str) -> None:

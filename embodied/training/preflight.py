@@ -8,6 +8,7 @@ from embodied.data.replay import Replay
 from embodied.starts import Starts
 from embodied.training.config import TrainConfig
 from embodied_envs.errors import UserError
+from embodied_envs.spec import Spec
 from embodied_envs.task import Task
 
 
@@ -23,17 +24,17 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def require_memory(config: TrainConfig, task: Task) -> None:
+def require_memory(config: TrainConfig, spec: Spec) -> None:
     rows = min(getattr(config.algo, "replay_capacity", 0), config.steps)
     needed, memory = (
-        2 * rows * Replay.row_bytes(task.task_spec, config.policy.history),
+        2 * rows * Replay.row_bytes(spec, config.policy.history),
         psutil.virtual_memory().total,
     )
     if needed > memory:
         raise UserError(
-            f"Replay of {rows:,} steps, with {task.task_spec.state_size:,} values in each observation, needs "
+            f"Replay of {rows:,} steps, with {spec.state_size:,} values in each observation, needs "
             f"{needed / 2**30:,.1f} GiB with its checkpoint copy, and this machine has {memory / 2**30:.1f} "
-            "GiB. Lower algo.replay_capacity, or make the observations smaller."
+            "GiB. Lower algo.replay_capacity, make the observations smaller, or name images in task.cameras."
         )
 
 
@@ -41,8 +42,9 @@ def start_state_warning(task: Task, seed: int) -> str | None:
     """Separate seeds make an honest test only if they give separate start states."""
 
     def start(reset_seed: int) -> bytes:
-        observation, _ = task.reset(seed=reset_seed)
-        return task.task_spec.flatten(task.task_spec.select(observation)).tobytes()
+        task.begin(reset_seed)
+        signals = task.task_spec.flatten(task.task_spec.select(task.sight()))
+        return b"".join(array.tobytes() for array in (signals, *map(task.picture, task.task_spec.cameras)))
 
     training, test = Starts.TRAIN.seeds(seed, 8), Starts.TEST.seeds(seed, 8)
     seen = [start(reset_seed) for reset_seed in training]

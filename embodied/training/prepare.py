@@ -10,18 +10,25 @@ import torch
 
 from embodied.data.demos import load_demos, read_demos
 from embodied.progress import Progress
-from embodied.training import pairing, preflight
+from embodied.rewards.config import LearnedConfig
+from embodied.rewards.fitting import open_reward, settled
+from embodied.rewards.stored import stored_settings
+from embodied.training import judging, pairing, preflight
 from embodied.training.config import TrainConfig
 from embodied.training.pipeline import Pipeline
 from embodied.training.run import CHECKPOINT, Run
+from embodied.training.sight import informed_spec, policy_spec, spec_for_task
 from embodied.training.without_task import clone_dataset
+from embodied_envs.cameras import SCENE
 from embodied_envs.episode import Episode
-from embodied_envs.errors import UserError
+from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import open_tasks
+from embodied_envs.spec import Camera
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle
 from embodied_policies.config import PolicyConfig
+from embodied_policies.eyes import Eyes, with_features
 from embodied_policies.normalizer import origin_columns
 
 Stages: TypeAlias = Callable[[Run], dict[str, Any]]
@@ -31,17 +38,45 @@ def prepare_task(
     folder: Path, config: TrainConfig, device: torch.device, progress: Progress, stack: ExitStack
 ) -> tuple[TrainConfig, Stages]:
     """The envs close with `stack`. The config that comes back has the architecture of `init`, if any."""
-    (task,) = stack.enter_context(open_tasks(config.task, 1))
-    init = None if (folder / "base").exists() else _initial_policy(config, task, progress)
+    reward = config.reward if isinstance(config.reward, LearnedConfig) and config.finetunes else None
+    if reward is not None:
+        kept = folder / judging.FOLDER
+        reward = stored_settings(dataclasses.replace(reward, path=str(kept)) if kept.exists() else reward)
+    watched = None if reward is None else reward.camera or SCENE
+    (task,) = stack.enter_context(open_tasks(config.task, 1, watched))
+    begun = Bundle.load(folder / "base").actor if (folder / "base").exists() else None
+    init = None if begun else _initial_policy(config, task, progress)
     config = dataclasses.replace(config, policy=init.config) if init else config
-    origin_columns(task.task_spec, config.policy)
-    preflight.require_memory(config, task)
+    spec = start.spec if (start := begun or init) else spec_for_task(config, task)
+    origin_columns(spec, config.policy)
+    informed_spec(config, task, spec)
+    preflight.require_memory(config, with_features(spec, config.policy))
+    teacher = pairing.teacher_of(config, task)
     demos = None if (folder / CHECKPOINT).exists() else _given_demos(config, task, progress)
-    if warning := preflight.start_state_warning(task, config.seed):
-        progress.warn(warning)
+    if spec.cameras and start is None:
+        Eyes(spec, config.policy)
+    scorer = None if reward is None else open_reward(settled(reward, task.instruction), config.seed)
+    if scorer is not None:
+        task.begin(0)
+        task.picture(watched or SCENE, Camera(16, 16))
+    for warning in (
+        preflight.start_state_warning(task, config.seed),
+        pairing.leak_warning(config, task, spec),
+    ):
+        if warning:
+            progress.warn(warning)
     count = config.num_envs
-    tasks = [task, *stack.enter_context(open_tasks(config.task, (2 if config.steps else 1) * count - 1))]
-    return config, lambda run: Pipeline(run, tasks[:count], tasks[count:], device).complete(demos, init)
+    tasks = [
+        task,
+        *stack.enter_context(open_tasks(config.task, (2 if config.steps else 1) * count - 1, watched)),
+    ]
+
+    def stages(run: Run) -> dict[str, Any]:
+        return Pipeline(run, tasks[:count], tasks[count:], device, spec, teacher, scorer).complete(
+            demos, init
+        )
+
+    return config, stages
 
 
 def prepare_dataset(folder: Path, config: TrainConfig, device: torch.device, progress: Progress) -> Stages:
@@ -54,15 +89,22 @@ def prepare_dataset(folder: Path, config: TrainConfig, device: torch.device, pro
             f"task=none only clones. algo={config.algo.name} needs a task, on which its policy can be "
             "checked against the clone before it is shipped."
         )
+    if config.reward.learned:
+        raise UserError("task=none only clones, so it has no use for reward=. See `embodied reward label`.")
     if (folder / CHECKPOINT).exists():
         return lambda run: clone_dataset(run, None, device)
     dataset = read_demos(config.demos)
-    spec, warnings = dataset.spec, list(dataset.warnings)
-    if not spec.observations:
-        raise UserError(f"{config.demos.path} observes only through cameras, which policies do not read yet.")
+    offered, warnings = dataset.spec.cameras, list(dataset.warnings)
+    names = config.task.cameras or (() if dataset.spec.observations else offered)
+    for name in set(names) - offered.keys():
+        raise unknown_name(f"camera of {config.demos.path} in task.cameras:", name, offered)
+    spec = dataclasses.replace(dataset.spec, cameras={name: offered[name] for name in names})
+    spec = policy_spec(config, spec, list(spec.observations))
     origin_columns(spec, config.policy)
     if spec.cameras:
-        warnings.append(f"The policy sees no images, so it leaves out: {', '.join(spec.cameras)}.")
+        Eyes(spec, config.policy)
+    elif offered:
+        warnings.append(f"The policy sees no images. To let it, add task.cameras=[{','.join(offered)}]")
     unstated = [key for key, signal in spec.observations.items() if signal.units is None]
     if unstated := unstated + ["action"] * any(action.units is None for action in spec.actions):
         settings = " ".join(f"demos.units.{key}=UNIT" for key in unstated)
@@ -71,8 +113,7 @@ def prepare_dataset(folder: Path, config: TrainConfig, device: torch.device, pro
         )
     for warning in warnings:
         progress.warn(warning)
-    blind = dataclasses.replace(dataset, spec=dataclasses.replace(spec, cameras={}))
-    return lambda run: clone_dataset(run, blind, device)
+    return lambda run: clone_dataset(run, dataclasses.replace(dataset, spec=spec), device)
 
 
 def _initial_policy(config: TrainConfig, task: Task, progress: Progress) -> Actor | None:
@@ -80,9 +121,6 @@ def _initial_policy(config: TrainConfig, task: Task, progress: Progress) -> Acto
         return None
     actor = Bundle.load(config.init).actor
     actor.spec.require(task.task_spec, f"the policy {config.init}", task.name)
-    if list(actor.spec.observations) != list(task.task_spec.observations):
-        keys = ", ".join(actor.spec.observations)
-        raise UserError(f"To finetune {config.init}, {task.name} must observe exactly: {keys}.")
     for key, value in vars(config.policy).items():
         if value not in (fixed := getattr(actor.config, key), getattr(PolicyConfig, key)):
             raise UserError(f"init={config.init} has policy.{key}={fixed}, which cannot become {value}.")

@@ -20,6 +20,7 @@ PACKAGES = (
     "hydra-core",
     "diffusers",
     "stable-baselines3",
+    "transformers",
 )
 PACKAGES_OF_SUITES = ("metaworld", "gym-pusht", "robosuite", "gymnasium-robotics")
 
@@ -38,6 +39,8 @@ def finish(run: Run, results: Mapping[str, Any], video: Video | None) -> dict[st
     }
     write_report(run.folder, summary, run.log.rows, video)
     write_json(run.folder / SUMMARY, summary)
+    for frames in run.checkpoint.parent.glob("*frames.bin"):  # which only an unfinished run can use
+        frames.unlink()
     return summary
 
 

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from embodied.data.dataset import Dataset
+from embodied.data.demos import read_demos
 from embodied.data.replay import Chunks, Replay
 from embodied.evaluation.scores import Scores
 from embodied.evaluation.selection import Selection
 from embodied.seeding import Random
 from embodied.starts import derive
-from embodied.training.loops.supervised import SupervisedLoop
+from embodied.training.loops.supervised import Images, SupervisedLoop, store_frames
 from embodied.training.run import Run
 from embodied.training.summary import finish
 from embodied_envs.episode import Episode
@@ -21,8 +22,9 @@ from embodied_envs.schema import parse
 from embodied_envs.spec import Spec
 from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle
+from embodied_policies.eyes import joined
 
-HELD_OUT_STEPS = 2000
+HELD_OUT_STEPS, HELD_OUT_LOOKS = 2000, 300
 
 
 def clone_dataset(run: Run, dataset: Dataset | None, device: torch.device) -> dict[str, Any]:
@@ -31,15 +33,30 @@ def clone_dataset(run: Run, dataset: Dataset | None, device: torch.device) -> di
     stored = run.once("spec", lambda: dataset and dataclasses.asdict(dataset.spec), save=False)
     spec, episodes = parse(Spec, stored), run.episodes("demos", lambda: dataset.episodes if dataset else [])
     held = held_out_episodes(len(episodes), config.demos.held_out, config.seed)
-    loop = SupervisedLoop.begin(config, spec, [e for n, e in enumerate(episodes) if n not in held], device)
+    kept = sorted(set(range(len(episodes))) - set(held))
+
+    def images(indices: Sequence[int]) -> Images:
+        return lambda: map((dataset or read_demos(config.demos)).episodes.__getitem__, indices)
+
+    loop = SupervisedLoop.begin(run, spec, [episodes[index] for index in kept], images(kept), device)
     selection = run.attach("selection", Selection([-np.inf]))
     validate = None
     if held:
         replay = Replay.of(spec, [episodes[index] for index in held], config.policy.history)
-        chunks = replay.chunks(replay.steps(HELD_OUT_STEPS), config.policy.chunk, torch.device("cpu"))
+        eyes, history = loop.algorithm.actor.eyes, config.policy.history
+        rows = replay.steps(HELD_OUT_STEPS if eyes is None else HELD_OUT_LOOKS)
+        chunks = replay.chunks(rows, config.policy.chunk, torch.device("cpu"))
+        frames = (
+            None if eyes is None else store_frames(run, "held_out_frames", eyes, images(held), len(replay))
+        )
 
         def validate(update: int, actor: Actor) -> None:
-            error = action_error(actor.cpu(), chunks, Random(config.seed, "held out"))
+            state, actor = chunks.state, actor.cpu()
+            if frames is not None and actor.eyes is not None:
+                state = joined(
+                    state, actor.eyes.learned(frames.read(rows, history)).unflatten(0, (-1, history))
+                )
+            error = action_error(actor.cpu(), chunks._replace(state=state), Random(config.seed, "held out"))
             run.record("validation", update, {"action_error": error})
             selection.consider(update, actor.cpu(), [-error])
 

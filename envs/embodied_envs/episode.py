@@ -28,6 +28,8 @@ class Episode:
     interventions: Array | None = None  # bool (T,): a person chose the action
     images: Mapping[str, Frames] = field(default_factory=dict)  # each T+1 long
     score: float | None = None  # the suite's own published metric, where it has one
+    true_success: bool | None = None  # the task's own, where a learned reward gave `success` and `rewards`
+    true_return: float | None = None
 
     def __post_init__(self) -> None:
         steps = len(self.actions)

@@ -34,7 +34,7 @@ def staged_folder(path: Path) -> Iterator[Path]:
     staging.mkdir(parents=True)
     try:
         yield staging
-        for file in staging.iterdir():
+        for file in filter(Path.is_file, staging.rglob("*")):
             _flush(file)
         shutil.rmtree(path, ignore_errors=True)
         staging.replace(path)

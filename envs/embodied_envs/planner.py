@@ -10,9 +10,10 @@ import numpy as np
 
 from embodied_envs.errors import DivergenceError, UserError
 from embodied_envs.history import latest_state
+from embodied_envs.images import require_image, squared
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import Range, Seed
-from embodied_envs.spec import Array, Observation, Spec
+from embodied_envs.spec import Array, Camera, Observation, Spec, named_arrays
 
 _NOISE_STREAM = 1  # keeps the policy's noise apart from an env that is reset with the same seed
 
@@ -30,12 +31,26 @@ class PolicyInfo:
     task: TaskConfig | None = None
     start: tuple[float, ...] | None = None  # with no task: a demonstration's first observation, flat
     seed: Seed = 0  # of the run that made it
+    image_size: Annotated[int, Range(0, 1024)] = 0  # the side to which the Spec's cameras are squeezed
 
     def __post_init__(self) -> None:
         if not len(self.action_low) == len(self.action_high) == len(self.spec.actions):
             raise UserError("action_low and action_high must have a value for each action.")
         if self.start is not None and len(self.start) != self.spec.state_size:
             raise UserError(f"start must have {self.spec.state_size} values.")
+        if bool(self.image_size) != bool(self.spec.cameras):
+            raise UserError("image_size must be given with cameras, and only with them.")
+
+    @property
+    def observation_size(self) -> int:
+        """Of a flat observation: the signals, then every pixel."""
+        return self.spec.state_size + len(self.spec.cameras) * self.image_size**2 * 3
+
+    def split(self, state: Array) -> tuple[Array, Array]:
+        """A state's signals, (history * S,), and its uint8 images, (history, cameras, side, side, 3)."""
+        signals, pixels = np.split(state.reshape(self.history, -1), [self.spec.state_size], axis=1)
+        shape = self.history, len(self.spec.cameras), self.image_size, self.image_size, 3
+        return signals.ravel(), pixels.astype(np.uint8).reshape(shape)
 
 
 class Planner(ABC):
@@ -67,10 +82,13 @@ class Planner(ABC):
         return self.act(latest_state(self._seen, self.info.history))
 
     def flatten(self, observation: Observation) -> Array:
-        values = self.spec.flatten(self.spec.select(observation))
+        """An image may have its camera's size, or be already squeezed."""
+        values, side = self.spec.flatten(self.spec.select(observation)), self.info.image_size
         if not np.isfinite(values).all():
             raise UserError("The observation holds NaN or infinity, so the policy will not act on it.")
-        return values
+        given = named_arrays(observation) if side else {}
+        images = [require_image(k, given.get(k), c, Camera(side, side)) for k, c in self.spec.cameras.items()]
+        return np.concatenate([values, *(squared(image, side).ravel() for image in images)], dtype=np.float32)
 
     def act(self, state: Array) -> Array:
         """The next action. A state is the last `history` flat observations, joined, oldest first."""
@@ -87,8 +105,9 @@ class Planner(ABC):
 
     def warm_up(self) -> Array:
         """A network's first call is slow, so make it before anything waits on one."""
-        size = self.info.history * self.spec.state_size
-        state = np.resize(np.array(self.info.start or 0.0, np.float32), size)
+        observation = np.zeros(self.info.observation_size, np.float32)
+        observation[: self.spec.state_size] = self.info.start or 0.0
+        state = np.tile(observation, self.info.history)
         return self.correct(state, self.plan(state)[0])
 
     def fork(self) -> Self:

@@ -10,8 +10,10 @@ from types import ModuleType
 from typing import Annotated, Any
 
 from embodied_envs import opengl
+from embodied_envs.cameras import SCENE, Cameras
 from embodied_envs.errors import UserError, unknown_name
-from embodied_envs.schema import Count, Range
+from embodied_envs.schema import Count, Fraction, Range
+from embodied_envs.spec import Camera
 from embodied_envs.task import Task
 
 SUITES = {
@@ -30,6 +32,7 @@ SUITES = {
 """Each suite's module under `suites`, which has `names(suite)` and `build(config, render_mode)`."""
 
 EnvCount = Annotated[int, Range(1, 1024)]
+ImageSize = Annotated[int, Range(16, 1024)]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class TaskConfig:
     expert: str | None = None  # "module:function" of the observation, or a class of such callables
     instruction: str | None = None
     kwargs: dict[str, Any] = field(default_factory=dict)  # for the env's constructor
+    cameras: tuple[str, ...] = ()  # those whose images are observed
+    image_size: ImageSize = 64  # the side of a rendered image
+    fast_render: bool = True
+    appearance: Fraction = 0.0  # how much colours, lights and camera poses vary between episodes
 
     @property
     def full_name(self) -> str:
@@ -51,7 +58,11 @@ def task_names(suite: str) -> list[str]:
     return list(_suite_module(suite).names(suite))
 
 
-def make_task(config: TaskConfig, render_mode: str | None = None) -> Task:
+def make_task(config: TaskConfig, render_mode: str | None = None, watched: str | None = None) -> Task:
+    """`watched` is a camera that will be asked for pictures, though the task may not observe it."""
+    names = [*config.cameras, *filter(None, [watched])]
+    if (config.suite == "robosuite" and names) or (config.suite == "gym" and SCENE in names):
+        render_mode = render_mode or "rgb_array"
     if render_mode is not None:
         opengl.use_working_backend()
     parts = _suite_module(config.suite).build(config, render_mode)
@@ -62,16 +73,29 @@ def make_task(config: TaskConfig, render_mode: str | None = None) -> Task:
         expert = _import_callable("task.expert", config.expert, ("observation",))
         changes["make_expert"] = expert if inspect.isclass(expert) else lambda: expert
     changes = {name: value for name, value in changes.items() if value is not None}
-    return Task(config.full_name, dataclasses.replace(parts, **changes))
+    renders = "rgb_array" in parts.env.metadata.get("render_modes", ())
+    cameras = Cameras(
+        config.full_name,
+        parts.stage,
+        parts.env.render if renders else None,
+        Cameras.images_in(parts.spec),
+        config.fast_render,
+        config.appearance,
+    )
+    for name in names:
+        cameras.require(name, "task.cameras" if name in config.cameras else "reward.camera")
+    rendered = Camera(config.image_size, config.image_size)
+    observed = {name: cameras.observed.get(name, rendered) for name in config.cameras}
+    return Task(config.full_name, dataclasses.replace(parts, **changes), cameras, observed)
 
 
 @contextmanager
-def open_tasks(config: TaskConfig, count: int) -> Iterator[list[Task]]:
+def open_tasks(config: TaskConfig, count: int, watched: str | None = None) -> Iterator[list[Task]]:
     """Copies of one task, closed when the block ends."""
     with ExitStack() as stack:
         tasks = []
         for _ in range(count):
-            tasks.append(make_task(config))
+            tasks.append(make_task(config, watched=watched))
             stack.callback(tasks[-1].close)
         yield tasks
 

@@ -1,51 +1,79 @@
 """Episodes in progress, and running agents on a batch of tasks."""
 
+import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from embodied_envs.episode import Episode
-from embodied_envs.spec import Array
+from embodied_envs.spec import Array, Camera
 from embodied_envs.task import Agent, Step, Task
 
 
 class Rollout:
-    """One episode in progress. Its seed and its actions are enough to rebuild it."""
+    """One episode in progress. Its seed and its actions are enough to rebuild it.
 
-    def __init__(self, task: Task, seed: int) -> None:
+    `notice` may add to the latest signals. It is told whether they are the episode's last.
+    """
+
+    def __init__(
+        self, task: Task, seed: int, notice: Callable[["Rollout", bool], None] | None = None
+    ) -> None:
         self.task = task
         self.seed = seed
-        self.observation, _ = task.reset(seed=seed)
-        self.signals = [task.task_spec.select(self.observation)]
+        self.signals = [task.task_spec.select(task.begin(seed)[0])]
         self.actions: list[Array] = []
         self.rewards: list[float] = []
         self.episode: Episode | None = None  # set by the step that ends it
+        self._notice = notice or (lambda *_: None)
+        self._notice(self, False)
 
     @staticmethod
-    def advance(rollouts: Sequence["Rollout"], actions: Sequence[Array]) -> None:
-        """Take one step in each rollout."""
+    def advance(rollouts: Sequence["Rollout"], actions: Sequence[Array], last: bool = False) -> None:
+        """Take one step in each rollout. The `last` ends it, whether or not the task would."""
         actions = [np.array(action, dtype=np.float32).ravel() for action in actions]
         steps = Task.step_all([rollout.task for rollout in rollouts], actions)
         for rollout, action, step in zip(rollouts, actions, steps, strict=True):
-            rollout.observation = step.observation
             rollout.signals.append(rollout.task.task_spec.select(step.observation))
             rollout.actions.append(action)
             rollout.rewards.append(float(step.reward))
-            if step.terminated or step.truncated:
+            rollout._notice(rollout, ends := step.terminated or step.truncated or last)
+            if ends:
                 rollout.episode = rollout._finish(step)
 
     def _finish(self, last: Step) -> Episode:
-        rewards = np.array(self.rewards, dtype=np.float32)
+        rewards, (true_success, true_return) = np.array(self.rewards, dtype=np.float32), self.task.truth()
         return Episode(
             {key: np.stack([row[key] for row in self.signals]) for key in self.signals[0]},
             np.stack(self.actions),
             rewards,
             terminated=last.terminated,
             success=last.info["success"] if self.task.has_success else None,
+            true_success=true_success,
+            true_return=true_return,
             seed=self.seed,
             score=None if self.task.progress is None else float(self.task.progress(rewards).max()),
         )
+
+
+def film(
+    task: Task, episode: Episode, cameras: Mapping[str, Camera], steps: Container[int] | None = None
+) -> Episode:
+    """Play an episode again from its seed, with pictures of the start, of `steps` and of the end.
+
+    In any gap the last picture stands. An env that does not repeat itself gives another episode.
+    """
+    assert episode.seed is not None
+    rollout = Rollout(task, episode.seed)
+    rows = [{name: task.picture(name, size) for name, size in cameras.items()}]
+    while rollout.episode is None:
+        Rollout.advance([rollout], [episode.actions[len(rollout.actions)]], len(rows) == len(episode))
+        due = steps is None or len(rows) in steps or rollout.episode is not None
+        rows.append({name: task.picture(name, size) for name, size in cameras.items()} if due else rows[-1])
+    return dataclasses.replace(
+        rollout.episode, images={name: [row[name] for row in rows] for name in cameras}
+    )
 
 
 def run_episodes(
@@ -60,7 +88,7 @@ def run_episodes(
             rollout = Rollout(idle.pop(), waiting.popleft())
             unreported.append(rollout)
             running.append((rollout, make_agent(rollout.seed)))
-        actions = [agent(rollout.observation) for rollout, agent in running]
+        actions = [agent(rollout.task.sight()) for rollout, agent in running]
         Rollout.advance([rollout for rollout, _ in running], actions)
         idle += [rollout.task for rollout, _ in running if rollout.episode is not None]
         running = [(rollout, agent) for rollout, agent in running if rollout.episode is None]

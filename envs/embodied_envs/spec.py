@@ -73,8 +73,10 @@ class Spec:
                 raise UserError(f"Observation '{key}' has shape {given[key].shape}, not {signal.shape}.")
         return {key: given[key].astype(np.float32) for key in self.observations}
 
-    def flatten(self, signals: Mapping[str, Array]) -> Array:
+    def flatten(self, signals: Mapping[str, Array], *leading: int) -> Array:
         """Join signals, with any leading dimensions, into (..., state_size) in this Spec's order."""
+        if not self.observations:  # it sees only through cameras
+            return np.zeros((*leading, 0), np.float32)
         parts = []
         for key, signal in self.observations.items():
             value = signals[key]

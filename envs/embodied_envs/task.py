@@ -1,15 +1,21 @@
 """A task is a Gymnasium env with a Spec, an instruction, a time limit and, where possible, an expert."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, SupportsFloat, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat, TypeAlias
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
+from embodied_envs.cameras import Cameras, Sight
 from embodied_envs.errors import DivergenceError, UserError
-from embodied_envs.spec import Array, Observation, Spec, named_arrays
+from embodied_envs.spec import STATE, Array, Camera, Observation, Signal, Spec, named_arrays
+
+if TYPE_CHECKING:
+    from embodied_envs.rendering import Stage
+
+BODY = "robot_state"
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Agent: TypeAlias = Callable[[Any], Array]
@@ -34,6 +40,16 @@ class Derived(NamedTuple):
     compute: Callable[[Mapping[str, Array]], dict[str, Array]]  # for any leading dimensions
 
 
+class Body(NamedTuple):
+    """The columns of one observation that are the robot's own. With cameras, they are also `BODY`."""
+
+    key: str
+    columns: Sequence[int]
+
+    def of(self, signals: Mapping[str, Array]) -> dict[str, Array]:
+        return {BODY: np.asarray(signals[self.key])[..., list(self.columns)].astype(np.float32)}
+
+
 @dataclass(frozen=True)
 class TaskParts:
     """What a suite supplies for one task."""
@@ -47,15 +63,22 @@ class TaskParts:
     step_batch: Callable[[Sequence[Any], Array], Sequence[tuple[Any, ...]]] | None = None
     progress: Progress | None = None
     derived: Derived | None = None
+    stage: "Stage | None" = None
+    proprioception: tuple[str, ...] | Body | None = None  # what the robot senses of itself; None: everything
+    tells_success: tuple[str, ...] = ()  # observations that come from the success test
+    goes_on: bool = True  # whether the env may be stepped after it has terminated
 
 
 class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Ends an episode at success or at the time limit, and refuses values that are not finite.
 
-    Actions are flat. Where `has_success` is true, every step has `info["success"]`.
+    Actions are flat. Where `has_success` is true, every step has `info["success"]`. `reset` and `step` draw
+    the `observed` cameras. Our own loops use `begin` and `step_all`, which leave that to `sight`.
     """
 
-    def __init__(self, name: str, parts: TaskParts) -> None:
+    def __init__(
+        self, name: str, parts: TaskParts, cameras: Cameras, observed: Mapping[str, Camera] | None = None
+    ) -> None:
         super().__init__(parts.env)
         self.name = name
         self.task_spec = parts.spec
@@ -65,34 +88,97 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.make_expert = parts.make_expert
         self.progress = parts.progress
         self.derived = parts.derived
-        self._parts = parts
-        self._steps = 0
+        self.parts, self.cameras = parts, cameras
+        self.steps = 0
+        self._body: Body | None = None
+        self._latest: Observation = {}
         space = parts.env.action_space
         assert isinstance(space, Box)
         self._native = space
         if len(space.shape) != 1:
             self.action_space = Box(space.low.ravel(), space.high.ravel(), dtype=space.low.dtype.type)
+        if observed:
+            self._observe_cameras(dict(observed))
+
+    def _observe_cameras(self, cameras: dict[str, Camera]) -> None:
+        parts, native = self.parts, self.env.observation_space
+        signals = {key: signal for key, signal in parts.spec.observations.items() if key not in cameras}
+        spaces = dict(native.spaces) if isinstance(native, Dict) else {STATE: native}
+        if isinstance(body := parts.proprioception, Body):
+            self._body, signals[BODY] = body, Signal((len(body.columns),))
+            spaces[BODY] = Box(-np.inf, np.inf, signals[BODY].shape)
+            keys, compute = parts.derived or ((), lambda _: {})
+            self.derived = Derived((*keys, BODY), lambda given: compute(given) | body.of(given))
+        spaces |= {key: Box(0, 255, (size.height, size.width, 3), np.uint8) for key, size in cameras.items()}
+        self.observation_space = Dict(list(spaces.items()))
+        self.task_spec = replace(parts.spec, observations=signals, cameras=cameras)
+
+        def make_expert() -> Agent:
+            assert parts.make_expert is not None
+            expert = parts.make_expert()
+            if isinstance(native, Dict):
+                return lambda observation: expert({key: observation[key] for key in native.spaces})
+            return lambda observation: expert(observation[STATE])
+
+        self.make_expert = parts.make_expert and make_expert
+
+    @property
+    def proprioception(self) -> tuple[str, ...]:
+        keys = self.parts.proprioception
+        return (BODY,) if isinstance(keys, Body) else keys or tuple(self.task_spec.observations)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        self._steps = 0
-        self._require_finite(observation, 0.0)
-        return observation, info
+        _, info = self.begin(seed, options)
+        return self._drawn(), info
 
     def step(self, action: Array) -> Step:
-        return self._judge(Step(*self.env.step(self._to_native(action))))
+        (step,) = self.step_all([self], [action])
+        return step._replace(observation=self._drawn())
+
+    def close(self) -> None:
+        if self.parts.stage is not None:
+            self.parts.stage.close()
+        self.env.close()
+
+    def begin(
+        self, seed: int | None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self.steps = 0
+        self.cameras.begin(int(np.random.default_rng().integers(2**32)) if seed is None else seed)
+        return self._take(observation, 0.0), info
+
+    def picture(self, camera: str, size: Camera | None = None) -> Array:
+        """Of the present state. A camera that is observed has a size of its own."""
+        return self.cameras.picture(camera, size or self.task_spec.cameras[camera], self._latest)
+
+    def sight(self) -> Observation:
+        """The latest observation, with images that are drawn when they are read."""
+        if isinstance(self._latest, Mapping) and self.task_spec.cameras:
+            return Sight(self._latest, self.task_spec.cameras, self.picture)
+        return self._latest
+
+    def truth(self) -> tuple[bool | None, float | None]:
+        """The task's own success and return so far, if those that it gives come from elsewhere."""
+        return None, None
+
+    def _drawn(self) -> Observation:
+        return dict(sight) if isinstance(sight := self.sight(), Sight) else sight
 
     @staticmethod
     def step_all(tasks: Sequence["Task"], actions: Sequence[Array]) -> list[Step]:
         """Step copies of one task together, in one call to the simulator where the suite has one."""
-        step_batch = tasks[0]._parts.step_batch
+        step_batch = tasks[0].parts.step_batch
         if step_batch is None:
-            return [task.step(action) for task, action in zip(tasks, actions, strict=True)]
+            return [task._judge(task._move(action)) for task, action in zip(tasks, actions, strict=True)]
         native = np.stack([tasks[0]._to_native(action) for action in actions])
         results = step_batch([task.env for task in tasks], native)
         return [task._judge(Step(*result)) for task, result in zip(tasks, results, strict=True)]
+
+    def _move(self, action: Array) -> Step:
+        return Step(*self.env.step(self._to_native(action)))
 
     def _to_native(self, action: Array) -> Array:
         native = np.array(action, dtype=self._native.dtype)  # a copy: some envs write to their action
@@ -101,23 +187,29 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
         return native.reshape(self._native.shape)
 
     def _judge(self, step: Step) -> Step:
-        self._steps += 1
-        self._require_finite(step.observation, step.reward)
+        self.steps += 1
+        observation = self._take(step.observation, step.reward)
         info, terminated = step.info, bool(step.terminated)
-        if self._parts.success is not None:
-            info = {**info, "success": bool(self._parts.success(step.observation, info))}
+        if self.parts.success is not None:
+            info = {**info, "success": bool(self.parts.success(step.observation, info))}
             terminated = terminated or info["success"]
-        truncated = not terminated and (bool(step.truncated) or self._steps >= self.time_limit)
-        return Step(step.observation, float(step.reward), terminated, truncated, info)
+        truncated = not terminated and (bool(step.truncated) or self.steps >= self.time_limit)
+        return Step(observation, float(step.reward), terminated, truncated, info)
 
-    def _require_finite(self, observation: Observation, reward: SupportsFloat) -> None:
+    def _take(self, observation: Observation, reward: SupportsFloat) -> Observation:
+        """The env's observation, checked, as this task gives it before any image is drawn."""
+        if self.task_spec.cameras:
+            observation = dict(observation) if isinstance(observation, Mapping) else {STATE: observation}
+            observation |= self._body.of(observation) if self._body else {}
         arrays = named_arrays(observation)
         values = {f"observation '{key}'": arrays[key] for key in self.task_spec.observations}
         for source, value in {**values, "reward": np.asarray(reward)}.items():
             if not np.isfinite(value).all():
                 raise DivergenceError(
-                    f"The env {self.name} gave NaN or infinity in its {source} at episode step {self._steps}."
+                    f"The env {self.name} gave NaN or infinity in its {source} at episode step {self.steps}."
                 )
+        self._latest = observation
+        return observation
 
 
 def reported_success(observation: object, info: dict[str, Any]) -> object:

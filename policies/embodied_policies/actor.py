@@ -10,13 +10,17 @@ from embodied_policies.backbones import make_backbone
 from embodied_policies.config import CriticConfig, PolicyConfig
 from embodied_policies.critics import CriticEnsemble
 from embodied_policies.diffusion import DiffusionSampler
+from embodied_policies.eyes import Eyes, joined
 from embodied_policies.flow import FlowSampler
 from embodied_policies.normalizer import Normalizer
 from embodied_policies.sampler import Sampler
 
 
 class Actor(nn.Module, ABC):
-    """What a bundle holds. A state is (B, history * S), and actions are in the task's units."""
+    """What a bundle holds. A state is (B, history * S), and actions are in the task's units.
+
+    With cameras, each observation in a state ends with the features that `eyes` make of them.
+    """
 
     corrects = False  # whether each planned action must pass through `correct`
 
@@ -28,6 +32,11 @@ class Actor(nn.Module, ABC):
         self.normalizer = Normalizer(spec, config)
         self.best_of = 1
         self.critic: CriticEnsemble | None = None
+        self.eyes: Eyes | None = None
+
+    def state(self, signals: Tensor, images: Tensor) -> Tensor:
+        """From signals, (B, history * S), and images, (B, history, cameras, side, side, 3)."""
+        return signals if self.eyes is None else joined(signals, self.eyes(images))
 
     @abstractmethod
     def plan_noise(self, states: int) -> tuple[int, ...]:

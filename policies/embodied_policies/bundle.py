@@ -17,12 +17,15 @@ from embodied_envs.schema import Seed, parse
 from embodied_envs.spec import Spec
 from embodied_policies.actor import Actor, Denoiser
 from embodied_policies.config import CriticConfig, Few, HeadConfig, PolicyConfig
+from embodied_policies.eyes import Eyes
 from embodied_policies.heads import ROLES, head_of
 from embodied_policies.policy import Policy, describe
+from embodied_policies.pretrained import ImageModel
 
 FORMAT = 1
 MANIFEST = "policy.json"
 WEIGHTS = "weights.safetensors"
+ENCODER = "encoder"  # a pretrained one, in Hugging Face's layout
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Bundle:
         with staged_folder(folder) as staging:
             write_json(staging / MANIFEST, dataclasses.asdict(manifest))
             (staging / WEIGHTS).write_bytes(safetensors.torch.save(actor.state_dict()))
+            if actor.eyes is not None and actor.eyes.trunk is not None:
+                actor.eyes.trunk.save_tower(staging / ENCODER)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Bundle":
@@ -76,9 +81,14 @@ class Bundle:
             manifest = parse(Manifest, fields)
         except UserError as error:
             raise UserError(f"{folder / MANIFEST} is damaged: {error}") from error
+        pretrained = manifest.spec.cameras and manifest.policy.encoder != "cnn"
+        if pretrained and not (folder / ENCODER).is_dir():
+            raise UserError(f"{folder / ENCODER} is missing, and it holds the policy's pretrained encoder.")
+        trunk = ImageModel(str(folder / ENCODER)) if pretrained else None
         with torch.device("meta"):  # allocates nothing, whatever sizes the manifest claims
             spec, policy, head = manifest.spec, manifest.policy, manifest.head
             actor = Denoiser(spec, policy) if head is None else ROLES[head.role](spec, policy, head)
+            actor.eyes = Eyes(spec, policy, trunk) if spec.cameras else None
             if manifest.critic is not None:
                 actor.choose_with(actor.make_critic(manifest.critic), manifest.best_of)
         try:

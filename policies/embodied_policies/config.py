@@ -25,6 +25,10 @@ class PolicyConfig:
     history: Few = 1  # observations seen at a time
     relative_to: str | None = None  # the observation that begins with what absolute actions aim at
     resolution: Positive = 0.002  # in the task's units: differences below it are not magnified
+    observations: tuple[str, ...] | None = None  # None: all, or with cameras the robot's own
+    encoder: str = "cnn"  # or a pretrained one: dinov2, siglip, a Hugging Face id or a folder
+    image_size: Annotated[int, Range(16, 1024)] | None = None  # None: the encoder's usual
+    features: Width = 32  # for each camera
 
     def __post_init__(self) -> None:
         if self.predicted < self.chunk:

@@ -135,5 +135,6 @@ def with_head(kind: type[H], base: Actor, head: HeadConfig) -> H:
     actor.load_state_dict({k: v for k, v in base.state_dict().items() if k.startswith(kept)}, strict=False)
     if isinstance(actor, Residual) and base.critic is not None:  # its base must go on acting as it did
         actor.choose_with(copy.deepcopy(base.critic), base.best_of)
+    actor.eyes = copy.deepcopy(base.eyes)
     actor.requires_grad_(False)
     return actor

@@ -13,10 +13,14 @@ from torch import Tensor, nn
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.spec import Spec
 from embodied_policies.config import PolicyConfig
+from embodied_policies.eyes import VISION, with_features
 
 
 class Normalizer(nn.Module):
-    """A state is (B, history * S), oldest observation first. Actions are (B, H, A)."""
+    """A state is (B, history * S), oldest observation first. Actions are (B, H, A).
+
+    Its Spec has features in place of cameras. They change while they are learned, so they are not fitted.
+    """
 
     state_median: Tensor
     state_fine: Tensor
@@ -28,7 +32,7 @@ class Normalizer(nn.Module):
 
     def __init__(self, spec: Spec, config: PolicyConfig) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec = spec = with_features(spec, config)
         self.config = config
         self.size = config.history * spec.state_size
         self.register_buffer("state_median", torch.zeros(self.size))
@@ -52,6 +56,9 @@ class Normalizer(nn.Module):
         self.state_fine.copy_(self._fine(values - self.state_median))
         squashed = ((values - self.state_median) / self.state_fine).asinh()
         self.state_spread.copy_(squashed.square().mean(0).sqrt().clamp(min=1))
+        if features := self.spec.observations.get(VISION):
+            for statistic, value in ((self.state_median, 0), (self.state_fine, 1), (self.state_spread, 1)):
+                statistic.view(self.config.history, -1)[:, -features.size :] = value
         for index, action in enumerate(self.spec.actions):
             if action.low is None:
                 self.action_low[index] = actions[..., index].min()
@@ -104,5 +111,5 @@ def origin_columns(spec: Spec, config: PolicyConfig) -> slice | None:
             f"policy.relative_to={key} has {size} values, too few for {len(spec.actions)} actions."
         )
     before = sum(spec.observations[name].size for name in takewhile(key.__ne__, spec.observations))
-    first = (config.history - 1) * spec.state_size + before
+    first = (config.history - 1) * with_features(spec, config).state_size + before
     return slice(first, first + len(spec.actions))

@@ -34,14 +34,14 @@ class _AroundPolicy(gymnasium.Wrapper[Array, Array, Any, Any], gymnasium.utils.R
         size = actor.normalizer.size + extra_observations
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
         self.action_space = Box(-1, 1, (actions,), np.float32)
-        self._actor = actor
+        self._actor, self._policy = actor, Policy(actor)
         self._seen: deque[Array] = deque(maxlen=actor.config.history)
 
     def _see(self, observation: Observation) -> None:
-        self._seen.append(self._actor.spec.flatten(self._actor.spec.select(observation)))
+        self._seen.append(self._policy.flatten(observation))
 
     def _state(self) -> Tensor:
-        return torch.from_numpy(latest_state(self._seen, self._actor.config.history))[None]
+        return self._policy.seen(latest_state(self._seen, self._actor.config.history))
 
     def _checked(self, action: Array) -> Array:
         values = np.asarray(action, np.float32)
@@ -67,7 +67,6 @@ class ResidualEnv(_AroundPolicy):
         gymnasium.utils.RecordConstructorArgs.__init__(self, checkpoint=checkpoint, scale=scale)
         actor = Bundle.load(checkpoint).actor
         super().__init__(env, actor, len(actor.spec.actions), len(actor.spec.actions))
-        self._policy = Policy(actor)
         self._low, self._high = actor.normalizer.action_low.numpy(), actor.normalizer.action_high.numpy()
         self._reach = _positive(scale, "scale") * (self._high - self._low) / 2
         self._proposed = np.zeros_like(self._low)

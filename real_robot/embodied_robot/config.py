@@ -29,6 +29,7 @@ class CameraConfig:
     width: Size = 1280
     height: Size = 720
     calibration: str | None = None
+    resize: bool = False  # whether a policy that was trained at another size gets the middle, scaled
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from embodied_envs.errors import Fault, UserError
+from embodied_envs.images import resized
 from embodied_envs.planner import Planner, PolicyInfo
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import parse
-from embodied_envs.spec import Array
+from embodied_envs.spec import Array, Spec
 from embodied_envs.tasks.base import Signals, Step
 from embodied_envs.tasks.sensing import Measurement
-from embodied_robot.config import RobotConfig
+from embodied_robot.config import CameraConfig, RobotConfig
 from embodied_robot.drivers.sim import SimConfig
 from embodied_robot.foresight import advance
 from embodied_robot.joint_view import JointView
@@ -59,8 +60,14 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
         if isinstance(config, SimConfig) and config.model is None:
             model: Any = simulated_arm(task, len(info.spec.actions) if info else 0)
             config = dataclasses.replace(config, model=model)
-        self.view: View = JointView(info, config, units) if info and task is None else TaskView(task, config)  # type: ignore[arg-type]
+        self.view: View
+        if task is not None:
+            self.view = TaskView(task, config, None if info is None else info.spec)
+        else:
+            assert info is not None
+            self.view = JointView(info, config, units)
         self.task_spec, self.time_limit = self.view.spec, self.view.time_limit
+        config = _with_cameras(config, self.task_spec, task)
         low, high = -np.ones(len(self.task_spec.actions)), np.ones(len(self.task_spec.actions))
         if info is not None:
             info.spec.require(self.task_spec, "the policy", f"robot={config.name}")
@@ -69,7 +76,13 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
         shapes = [
             (key, Box(-np.inf, np.inf, signal.shape)) for key, signal in self.task_spec.observations.items()
         ]
-        self.observation_space: gymnasium.Space[Any] = Dict(shapes)
+        self.observation_space: gymnasium.Space[Any] = Dict(
+            shapes
+            + [
+                (key, Box(0, 255, (c.height, c.width, 3), np.uint8))
+                for key, c in self.task_spec.cameras.items()
+            ]
+        )
 
         self._simulated, self._dry_run = isinstance(config, SimConfig), dry_run
         self._controller = self.view.controller
@@ -133,7 +146,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
         for action in actions:
             measured, targets = advance(self.view, self.scene, measured, targets, action)
             signals, held = self.view.observe(measured, targets, held)
-            foreseen.append(signals)
+            foreseen.append(signals | self._images)  # which cannot be foreseen
         return foreseen
 
     def _ask_to_move(self) -> None:
@@ -202,4 +215,27 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             joints[None], velocities[None], goal[None], None if item is None else item[None]
         )
         self._signals, self._held = self.view.observe(self._measured, self._targets, self._held)
-        return self._signals
+        cameras = self.task_spec.cameras.items()
+        self._images = {
+            name: resized(self.robot.cameras[name].latest().image, size) for name, size in cameras
+        }
+        return self._signals | self._images
+
+
+def _with_cameras(config: RobotConfig, spec: Spec, task: TaskConfig | None) -> RobotConfig:
+    """Each of the Spec's cameras must be there, at its size. A simulated cell brings its task's own."""
+    cameras = dict(config.cameras)
+    for name, size in spec.cameras.items():
+        if isinstance(config, SimConfig) and task is not None:
+            cameras.setdefault(name, CameraConfig("sim", size.width, size.height))
+        if (given := cameras.get(name)) is None:
+            raise UserError(
+                f"The policy looks through camera '{name}'. Give it as robot.cameras.{name}.source=0."
+            )
+        if (given.height, given.width) != (size.height, size.width) and not given.resize:
+            raise UserError(
+                f"Camera '{name}' is {given.width}×{given.height}, and the policy was trained at "
+                f"{size.width}×{size.height}. Set that size, or robot.cameras.{name}.resize=true to crop "
+                "and scale."
+            )
+    return dataclasses.replace(config, cameras=cameras)

@@ -46,13 +46,19 @@ class ExportedPolicy(Planner):
 
     def _plan(self, state: Array) -> Array:
         noise = {name: self._random.standard_normal(shape, np.float32) for name, shape in self._noise.items()}
-        chunk: Array = self._planner.run(None, {"state": state[None], **noise})[0][0]
+        chunk: Array = self._planner.run(None, self._inputs(state) | noise)[0][0]
         return chunk
 
     def _correct(self, state: Array, action: Array) -> Array:
         assert self._corrector is not None
-        corrected: Array = self._corrector.run(None, {"state": state[None], "planned": action[None]})[0][0]
+        corrected: Array = self._corrector.run(None, self._inputs(state) | {"planned": action[None]})[0][0]
         return corrected
+
+    def _inputs(self, state: Array) -> dict[str, Array]:
+        if not self.info.image_size:
+            return {"state": state[None]}
+        signals, images = self.info.split(state)
+        return {"state": signals[None], "images": images[None]}
 
 
 def _session(path: Path, state: list[int], output: list[int]) -> Any:

@@ -1,6 +1,5 @@
 """How a policy that was cloned with no task sees an arm: it observes joints, and sets their targets."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -49,7 +48,7 @@ class JointView(View):
             )
         reach = sum(math.hypot(*link["position"]) for link in arm.links) + math.hypot(*arm.tool_position)
         super().__init__(config, np.array([[-reach] * 3, [reach] * 3]))
-        self.spec = dataclasses.replace(spec, cameras={})
+        self.spec = spec
         self.controller = ArmController(self._arm_within(), "joints", spec.control_hz)
         self.time_limit, self.needs_gripper = round(SECONDS * spec.control_hz), size > arm.dof
 

@@ -41,7 +41,7 @@ class Scene:
         self._seen_at = 0.0
         physical = {
             "object": "object_pose" in view.spec.observations and isinstance(view, TaskView),
-            "goal": isinstance(view, TaskView) and view.env.physical_goal,
+            "goal": isinstance(view, TaskView) and view.env.physical_goal and not view.blind,
         }
         for name, source in (("object", config.object), ("goal", config.goal)):
             if source is None and physical[name] and not simulated:

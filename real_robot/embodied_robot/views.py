@@ -9,11 +9,12 @@ import numpy as np
 from embodied_envs.arms import SO101, Arm, ArmController, Targets
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import TaskConfig
-from embodied_envs.spec import Array, Spec
+from embodied_envs.spec import Array, Camera, Spec
 from embodied_envs.tasks import TASKS
 from embodied_envs.tasks.base import CONTROL_HZ, HOLD_STEPS, Signals, Start
-from embodied_envs.tasks.sensing import Measurement
+from embodied_envs.tasks.sensing import PROPRIOCEPTION, Measurement, arm_signals
 from embodied_robot.config import RobotConfig
+from embodied_robot.drivers.sim import SimConfig
 
 WALL = 0.005  # m between where the controller stops the tool and where the safety layer would
 
@@ -77,7 +78,8 @@ class View(ABC):
 
 
 class TaskView(View):
-    def __init__(self, task: TaskConfig, config: RobotConfig) -> None:
+    def __init__(self, task: TaskConfig, config: RobotConfig, seen: Spec | None = None) -> None:
+        """`seen` is the policy's Spec. One with cameras may need no poses, and then success is not known."""
         if task.suite not in TASKS:
             raise UserError(
                 f"{task.full_name} has no physical counterpart. An arm runs our {' and '.join(TASKS)} tasks, "
@@ -98,12 +100,26 @@ class TaskView(View):
             env.arm if unchanged else self._arm_within(), env.controller.control, CONTROL_HZ
         )
         self.needs_gripper = "object_pose" in self.spec.observations
+        cameras = (
+            seen.cameras if seen else dict.fromkeys(task.cameras, Camera(task.image_size, task.image_size))
+        )
+        own = {key: signal for key, signal in self.spec.observations.items() if key in PROPRIOCEPTION}
+        located = isinstance(config, SimConfig) or config.object is not None or config.goal is not None
+        self.blind = (
+            bool(cameras) and not located and (seen is None or seen.observations.keys() <= own.keys())
+        )
+        self.spec = dataclasses.replace(
+            self.spec, observations=own if self.blind else self.spec.observations, cameras=cameras
+        )
 
     def _draw(self, random: np.random.Generator) -> Beginning:
         start = self.env.draw_start(random)
         return Beginning(self.env.start_joints(start), start)
 
     def observe(self, measured: Measurement, targets: Targets, held: int) -> tuple[Signals, int]:
+        if self.blind:
+            signals, _ = arm_signals(self.controller, measured, targets)
+            return {key: value[0].astype(np.float32) for key, value in signals.items()}, 0
         signals, count = self.env.sense(self.controller, measured, targets, np.array([held]))
         return {key: value[0].astype(np.float32) for key, value in signals.items()}, int(count[0])
 
@@ -113,6 +129,8 @@ class TaskView(View):
         return np.append(np.zeros(len(self.spec.actions) - 1), 1.0 if closed else -1.0)
 
     def outcome(self, signals: Signals, held: int) -> tuple[bool | None, bool]:
+        if self.blind:
+            return None, False
         success = held > HOLD_STEPS
         return success, success or bool(
             self.env.lost({key: value[None] for key, value in signals.items()})[0]

@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 
 import embodied
+from embodied.rewards.config import PreferenceConfig
+from embodied.rewards.scorer import Clip
+from embodied.rewards.stored import load_reward
 from embodied_robot import ExportedPolicy
 from embodied_robot.drivers.so101_calibration import read_calibration
 from embodied_robot.vision.lens import read_lens
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+PICTURE = (np.arange(16 * 16 * 3) % 251).astype(np.uint8).reshape(16, 16, 3)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +37,19 @@ def test_format_1_calibrations_mean_what_they_did():
     np.testing.assert_allclose(
         np.degrees(arm.joints(np.full(6, 2500))), [39.8, 39.8, 39.8, 39.8, 39.8, 84.8], atol=0.1
     )
+
+
+def test_a_format_1_bundle_with_a_camera_acts_as_it_did():
+    policy = embodied.load_policy(FIXTURES / "bundles-v1/cnn")
+    policy.reset(seed=0)
+    expected = json.loads((FIXTURES / "bundles-v1/actions.json").read_text())["cnn"]
+    np.testing.assert_allclose(policy({"state": np.zeros(2), "scene": PICTURE}), expected, atol=1e-4)
+
+
+def test_a_format_1_reward_scores_as_it_did():
+    scorer = load_reward(PreferenceConfig(path=str(FIXTURES / "reward-v1")))
+    assert (scorer.threshold, scorer.config.goal) == (0.7, "Glow.")
+    assert scorer.score(Clip([PICTURE])) == pytest.approx(0.1 + PICTURE.mean() / 255, abs=1e-4)
 
 
 def assert_acts_as(policy, name):

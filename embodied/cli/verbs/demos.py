@@ -10,6 +10,7 @@ from embodied.data.lerobot_writer import write_dataset
 from embodied.outputs import output_folder
 from embodied.progress import Progress
 from embodied_envs.registry import EnvCount, TaskConfig, open_tasks
+from embodied_envs.rollout import film
 from embodied_envs.schema import NonNegative, Seed
 
 EXAMPLES = """
@@ -35,11 +36,17 @@ def main(arguments: Sequence[str]) -> None:
 def _record(config: RecordConfig) -> None:
     folder = output_folder(config.out, "datasets", config.task.name)
     episodes = []
-    with open_tasks(config.task, min(config.num_envs, config.episodes)) as tasks, Progress() as progress:
+    count = min(config.num_envs, config.episodes) + bool(config.task.cameras)
+    with open_tasks(config.task, count) as opened, Progress() as progress:
+        tasks, spare = (
+            opened[: min(config.num_envs, config.episodes)],
+            opened[-1],
+        )  # which films, while the others play on
         require_expert(tasks[0])
         progress.begin("Recording", config.episodes)
         for episode in record_demos(tasks, config.episodes, config.noise, config.seed):
-            episodes.append(episode)
+            cameras = tasks[0].task_spec.cameras
+            episodes.append(film(spare, episode, cameras) if cameras else episode)
             progress.update(len(episodes))
     write_dataset(Dataset(tasks[0].task_spec, episodes, tasks[0].instruction), folder)
     print(f"Wrote {len(episodes):,} episodes, {sum(map(len, episodes)):,} steps in all, to {folder}")

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from embodied.evaluation.scores import episode_return
 from embodied.state import Composite
 from embodied.training.collector import Collector
+from embodied.training.judging import as_it_was
 from embodied.training.metrics import Averages
 from embodied.training.run import Run
 from embodied_envs.episode import Episode
@@ -65,9 +66,11 @@ class OnlineLoop(Composite, ABC):
             run.progress.update(self.collector.steps, self._note())
 
     def _remember(self, episode: Episode) -> None:
+        true = as_it_was(episode)
         figures = {
-            "success_rate": episode.success,
-            "mean_return": episode_return(episode),
+            "success_rate": true.success,
+            "judged_success_rate": None if true is episode else episode.success,
+            "mean_return": episode_return(true),
             "mean_length": len(episode),
         }
         for name, value in figures.items():

@@ -69,7 +69,7 @@ class CollectorEnv(VecEnv):
         return self.reset(), rewards, dones, infos
 
     def _last_features(self, episode: Episode) -> Array:
-        seen = self._actor.spec.flatten(episode.observations)
+        seen = self._actor.normalizer.spec.flatten(episode.observations)
         state = latest_state(list(seen), self._actor.config.history)
         return self._actor.normalizer.state(torch.from_numpy(state)[None])[0].numpy()
 

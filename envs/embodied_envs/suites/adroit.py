@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+from embodied_envs.cameras import SCENE, WRIST
 from embodied_envs.registry import TaskConfig
+from embodied_envs.rendering import Mount, Shot, View
 from embodied_envs.schema import parse
+from embodied_envs.spec import STATE
 from embodied_envs.suites import robotics
-from embodied_envs.suites.filming import Shot, filmed
+from embodied_envs.suites.filming import filmed
 from embodied_envs.suites.gym import describe
-from embodied_envs.task import TaskParts, reported_success
-from embodied_envs.tasks.camera import View
+from embodied_envs.task import Body, TaskParts, reported_success
 
 INSTRUCTIONS = {
     "door": "undo the latch and swing the door open",
@@ -17,7 +19,11 @@ INSTRUCTIONS = {
     "relocate": "carry the ball to the target",
 }
 FAMILIES = {name: f"AdroitHand{name.title()}" for name in INSTRUCTIONS}
-SHOT = Shot(View((0.0, -0.1, 0.2), 1.2, 125, -30))
+SHOTS = {
+    SCENE: Shot(View((0.0, -0.1, 0.2), 1.2, 125, -30)),
+    WRIST: Shot(Mount("palm", (0.0, -0.09, -0.04), (0.0, -0.04, 0.15), (0.0, -1.0, 0.0))),
+}
+JOINTS = {"door": 27, "hammer": 26, "pen": 24, "relocate": 30}  # of the robot, which begin the observation
 
 
 def names(suite: str) -> list[str]:
@@ -27,5 +33,7 @@ def names(suite: str) -> list[str]:
 def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
     name = robotics.task_name(config, FAMILIES)
     options = parse(robotics.RewardOptions, config.kwargs, "task.kwargs")
-    env = filmed(robotics.make(FAMILIES[name], config, vars(options)), SHOT, render_mode)
-    return replace(describe(env, name), instruction=INSTRUCTIONS[name], success=reported_success)
+    parts = describe(robotics.make(FAMILIES[name], config, vars(options)), name)
+    body = Body(STATE, range(JOINTS[name]))
+    parts = replace(parts, instruction=INSTRUCTIONS[name], success=reported_success, proprioception=body)
+    return filmed(parts, config, render_mode, SHOTS)

@@ -6,6 +6,7 @@ from embodied_envs.errors import unknown_name
 from embodied_envs.registry import TaskConfig
 from embodied_envs.task import TaskParts, reported_success
 from embodied_envs.tasks import TASKS
+from embodied_envs.tasks.sensing import PROPRIOCEPTION
 
 
 def names(suite: str) -> list[str]:
@@ -21,5 +22,14 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
         raise unknown_name("task.kwargs key", key, accepted)
     env = kind(render_mode=render_mode, **config.kwargs)
     return TaskParts(
-        env, env.task_spec, env.instruction, env.time_limit, reported_success, env.make_expert, env.step_batch
+        env,
+        env.task_spec,
+        env.instruction,
+        env.time_limit,
+        reported_success,
+        env.make_expert,
+        env.step_batch,
+        stage=env.stage,
+        proprioception=tuple(key for key in PROPRIOCEPTION if key in env.task_spec.observations),
+        tells_success=("goal_held",),
     )

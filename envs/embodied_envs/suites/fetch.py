@@ -3,15 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+from embodied_envs.cameras import SCENE, WRIST
 from embodied_envs.registry import TaskConfig
+from embodied_envs.rendering import Mount, Shot, View
 from embodied_envs.schema import parse
 from embodied_envs.spec import Action
 from embodied_envs.suites import robotics
 from embodied_envs.suites.fetch_experts import EXPERTS
-from embodied_envs.suites.filming import Shot, filmed
+from embodied_envs.suites.filming import filmed
 from embodied_envs.suites.gym import describe
-from embodied_envs.task import TaskParts, reported_success
-from embodied_envs.tasks.camera import View
+from embodied_envs.task import Body, TaskParts, reported_success
 
 INSTRUCTIONS = {
     "reach": "move the gripper to the target",
@@ -24,6 +25,11 @@ ACTIONS = (
     *(Action(-1, 1, axis, "m", 0.05, "world", "the measured pose") for axis in "xyz"),
     Action(-1, 1, "gripper", gripper="-1 closed, +1 open"),
 )
+GRIPPER = (0, 1, 2, 9, 10, *range(20, 25))  # its position, fingers and velocities, where there is an object
+SHOTS = {
+    SCENE: Shot(View((1.3, 0.75, 0.5), 1.5, 132, -22)),
+    WRIST: Shot(Mount("robot0:gripper_link", (-0.08, 0.0, 0.08), (0.06, 0.0, 0.0), (0.0, 0.0, 1.0))),
+}
 
 
 def names(suite: str) -> list[str]:
@@ -34,14 +40,14 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
     name = robotics.task_name(config, FAMILIES)
     options = parse(robotics.RewardOptions, config.kwargs, "task.kwargs")
     env = robotics.make(FAMILIES[name], config, vars(options))
-    shot = Shot(View((1.3, 0.75, 0.5), 1.5, 132, -22), prepare=_show_goal)
-    parts = describe(filmed(env, shot, render_mode), name)
+    parts = filmed(describe(env, name), config, render_mode, SHOTS, _show_goal)
     return replace(
         parts,
         spec=replace(parts.spec, actions=ACTIONS),
         instruction=INSTRUCTIONS[name],
         success=reported_success,
         make_expert=(lambda: EXPERTS[name]) if name in EXPERTS else None,
+        proprioception=Body("observation", range(10) if name == "reach" else GRIPPER),
     )
 
 

@@ -23,7 +23,7 @@ def names(suite: str) -> list[str]:
 
 def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
     env = _make(config, render_mode)
-    parts = describe(env, config.name)
+    parts = replace(describe(env, config.name), goes_on=False)
     if config.success is None and _reports_success(env, parts.time_limit):
         return replace(parts, success=reported_success)
     return parts

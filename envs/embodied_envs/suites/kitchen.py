@@ -3,14 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
+from embodied_envs.cameras import SCENE, WRIST
 from embodied_envs.errors import UserError
 from embodied_envs.registry import TaskConfig
+from embodied_envs.rendering import Mount, Shot, View
 from embodied_envs.schema import NonNegative, parse
 from embodied_envs.suites import robotics
-from embodied_envs.suites.filming import Shot, filmed
+from embodied_envs.suites.filming import filmed
 from embodied_envs.suites.gym import describe
-from embodied_envs.task import TaskParts
-from embodied_envs.tasks.camera import View
+from embodied_envs.task import Body, TaskParts
 
 Subtask = Literal[
     "microwave", "kettle", "bottom burner", "top burner", "light switch", "slide cabinet", "hinge cabinet"
@@ -23,7 +24,10 @@ SUBTASKS: dict[str, tuple[Subtask, ...]] = {
 }
 FAMILY = "FrankaKitchen"
 CONTROL_HZ = 12.5
-SHOT = Shot(View((-0.2, 0.5, 2.0), 2.2, 70, -35))
+SHOTS = {
+    SCENE: Shot(View((-0.2, 0.5, 2.0), 2.2, 70, -35)),
+    WRIST: Shot(Mount("panda0_link7", (0.06, -0.06, 0.11), (0.0, 0.0, 0.3), (1.0, -1.0, 0.0))),
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
         raise UserError("task.kwargs.tasks_to_complete is empty. List a subtask or more, or leave it out.")
     subtasks = list(dict.fromkeys(options.tasks_to_complete or SUBTASKS[name]))
     env = robotics.make(FAMILY, config, vars(options) | {"tasks_to_complete": subtasks})
-    parts = describe(filmed(env, SHOT, render_mode), name)
+    parts = filmed(describe(env, name), config, render_mode, SHOTS)
     # The desired goals never change, and the achieved ones repeat part of the observation.
     signals = {"observation": parts.spec.observations["observation"]}
     return replace(
@@ -53,6 +57,7 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
         instruction=f"work the {', the '.join(subtasks)}",
         success=_none_left,
         progress=lambda rewards: rewards.cumsum() / len(subtasks),  # each pays 1, once
+        proprioception=Body("observation", range(18)),
     )
 
 

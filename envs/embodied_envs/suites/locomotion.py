@@ -6,9 +6,11 @@ from dataclasses import replace
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from embodied_envs.cameras import SCENE
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import TaskConfig
-from embodied_envs.suites.filming import Shot, filmed
+from embodied_envs.rendering import Shot
+from embodied_envs.suites.filming import filmed
 from embodied_envs.suites.gym import describe
 from embodied_envs.task import Env, TaskParts
 
@@ -24,8 +26,10 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
     name = next((name for name in NAMES if name.lower() == typed), None)
     if name is None:
         raise unknown_name("locomotion task", config.name, NAMES)
-    env = filmed(_make(f"{name}-v5", config), Shot("track"), render_mode)
-    return replace(describe(env, name), instruction="move forward as fast as you can")
+    parts = replace(
+        describe(_make(f"{name}-v5", config), name), instruction="move forward as fast as you can"
+    )
+    return filmed(parts, config, render_mode, {SCENE: Shot("track")})
 
 
 def _make(env_id: str, config: TaskConfig) -> Env:

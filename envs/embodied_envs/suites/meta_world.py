@@ -8,11 +8,13 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
+from embodied_envs.cameras import SCENE, WRIST
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import TaskConfig
+from embodied_envs.rendering import Shot
 from embodied_envs.spec import STATE, Action, Array, Signal, Spec
-from embodied_envs.suites.filming import open_renderer
-from embodied_envs.task import Agent, TaskParts, reported_success
+from embodied_envs.suites.filming import filmed
+from embodied_envs.task import Agent, Body, TaskParts, reported_success
 
 try:
     from metaworld.env_dict import ALL_V3_ENVIRONMENTS
@@ -36,6 +38,13 @@ SPEC = Spec(
     (*_MOVES, Action(-1, 1, "gripper", gripper="-1 open, +1 closed")),
     control_hz=80.0,
 )
+SHOTS = {  # its corner cameras are mounted upside down
+    SCENE: Shot("corner", upside_down=True),
+    WRIST: Shot("gripperPOV"),
+    "corner2": Shot("corner2", upside_down=True),
+    "corner3": Shot("corner3", upside_down=True),
+    "top": Shot("topview"),
+}
 
 
 class MetaWorldEnv(gymnasium.Env[Array, Array]):
@@ -43,8 +52,7 @@ class MetaWorldEnv(gymnasium.Env[Array, Array]):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 80}  # noqa: RUF012
 
-    def __init__(self, name: str, render_mode: str | None = None) -> None:
-        self.render_mode = render_mode
+    def __init__(self, name: str) -> None:
         self.observation_space = Box(-np.inf, np.inf, SPEC.observations[STATE].shape, np.float32)
         self.action_space = Box(-1, 1, (4,), np.float32)
         self.native = env = ALL_V3_ENVIRONMENTS[f"{name}-v3"]()
@@ -55,7 +63,7 @@ class MetaWorldEnv(gymnasium.Env[Array, Array]):
         env.touching_object = self._both_pads_press
         self._expert = ENV_POLICY_MAP[f"{name}-v3"]
         self._layout = env.model.body_pos.copy(), env.model.site_pos.copy()
-        self._renderer: Any = None
+        self.model, self.data = env.model, env.data
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -103,16 +111,7 @@ class MetaWorldEnv(gymnasium.Env[Array, Array]):
 
         return act
 
-    def render(self) -> Any:
-        if self._renderer is None:
-            self._renderer = open_renderer(self.native.model)
-        self._renderer.update_scene(self.native.data, "corner")
-        return self._renderer.render()[::-1, ::-1].copy()  # the camera is mounted upside down
-
     def close(self) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
-            self._renderer = None
         self.native.close()
 
 
@@ -131,6 +130,12 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
         raise unknown_name("Meta-World task", config.name, names(config.suite))
     if config.kwargs:
         raise UserError("Meta-World tasks take no task.kwargs.")
-    env = MetaWorldEnv(name, render_mode)
-    time_limit = LONGER_TIME_LIMITS.get(name, TIME_LIMIT)
-    return TaskParts(env, SPEC, name.replace("-", " "), time_limit, reported_success, env.make_expert)
+    env, time_limit = MetaWorldEnv(name), LONGER_TIME_LIMITS.get(name, TIME_LIMIT)
+    instruction, hand = (
+        name.replace("-", " "),
+        Body(STATE, (*range(4), *range(18, 22))),
+    )  # now, and a step ago
+    parts = TaskParts(
+        env, SPEC, instruction, time_limit, reported_success, env.make_expert, proprioception=hand
+    )
+    return filmed(parts, config, render_mode, SHOTS)

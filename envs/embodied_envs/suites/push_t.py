@@ -12,7 +12,7 @@ from gymnasium import spaces
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import TaskConfig
 from embodied_envs.spec import STATE, Action, Array, Signal, Spec
-from embodied_envs.task import Derived, TaskParts, reported_success
+from embodied_envs.task import Body, Derived, TaskParts, reported_success
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 try:
@@ -87,4 +87,5 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
         reported_success,
         progress=lambda rewards: rewards,  # coverage over 0.95, capped at 1
         derived=Derived((GEOMETRY,), geometry),
+        proprioception=Body(STATE, range(2)),
     )

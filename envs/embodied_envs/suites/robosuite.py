@@ -7,11 +7,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from embodied_envs.cameras import SCENE, WRIST
 from embodied_envs.errors import unknown_name
 from embodied_envs.registry import TaskConfig
+from embodied_envs.rendering import Shot
 from embodied_envs.schema import parse
 from embodied_envs.spec import Action, Array, Signal, Spec
-from embodied_envs.suites.filming import Shot, filmed
+from embodied_envs.suites.filming import filmed
 from embodied_envs.suites.robosuite_sim import ROBOMIMIC_KEYS, env_class, observe, open_env, quiet_robosuite
 from embodied_envs.task import TaskParts, reported_success
 
@@ -107,8 +109,11 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
     if scene.arms > 1:
         actions = tuple(replace(a, name=f"robot{arm}_{a.name}") for arm in range(scene.arms) for a in actions)
     spec = Spec({key: Signal(shape) for key, shape in env.shapes.items()}, actions, float(CONTROL_HZ))
-    shown = filmed(env, Shot(scene.camera, hidden_group=0), render_mode)
-    return TaskParts(shown, spec, scene.instruction, scene.time_limit, reported_success)
+    own = tuple(key for key in env.shapes if key != "object")
+    parts = TaskParts(env, spec, scene.instruction, scene.time_limit, reported_success, proprioception=own)
+    cameras = {SCENE: scene.camera, WRIST: "robot0_eye_in_hand"}
+    cameras |= {f"{WRIST}_2": "robot1_eye_in_hand"} if scene.arms > 1 else {}
+    return filmed(parts, config, render_mode, {name: Shot(c, hidden_group=0) for name, c in cameras.items()})
 
 
 def _scene(name: str) -> Scene:

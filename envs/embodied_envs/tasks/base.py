@@ -13,10 +13,12 @@ import numpy as np
 from embodied_envs.arms import Arm, ArmController, Control, Targets
 from embodied_envs.arms.model import TIMESTEP, Drives, build_model
 from embodied_envs.arms.rotations import from_pose, from_quaternion, quaternion_of, transform
+from embodied_envs.cameras import SCENE
 from embodied_envs.errors import UserError, unknown_name
-from embodied_envs.schema import parse
+from embodied_envs.rendering import View
+from embodied_envs.schema import Size, parse
 from embodied_envs.spec import Array, Signal, Spec
-from embodied_envs.tasks.camera import SceneCamera, View
+from embodied_envs.tasks.camera import arm_stage
 from embodied_envs.tasks.randomization import Delay, Randomization, SensorNoise, vary_dynamics
 from embodied_envs.tasks.sensing import Measurement, arm_signals, units
 
@@ -94,8 +96,11 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
         self._nominal, self.controller, self._drives = _shared(type(self), control or self.controls[0])
         self.model = copy.copy(self._nominal) if self._varied.dynamics else self._nominal
         self._noise: SensorNoise | None = None
-        self.data = mujoco.MjData(self.model)
-        self._camera = SceneCamera(self.arm, self.scene(), self.view, width, height)
+        self.data = data = mujoco.MjData(self.model)
+        self.stage = arm_stage(
+            self.arm, self.scene(), self.view, lambda: (data.qpos, data.mocap_pos, data.mocap_quat)
+        )
+        self._size = parse(Size, width, "width"), parse(Size, height, "height")
         self._started = False
         self._held = 0  # consecutive observations at the goal
         self._seems_held = 0  # and as noisy sensors count them
@@ -244,15 +249,10 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
 
     def render(self) -> Any:
         """uint8 RGB, (height, width, 3); None without a `render_mode`, as Gymnasium asks."""
-        data = self.data
-        return (
-            None
-            if self.render_mode is None
-            else self._camera.capture(data.qpos, data.mocap_pos, data.mocap_quat)
-        )
+        return None if self.render_mode is None else self.stage.picture(SCENE, *self._size)
 
     def close(self) -> None:
-        self._camera.close()
+        self.stage.close()
 
     def _observed(self, true: Signals) -> Signals:
         """What the policy is told. Success and failure are judged on the true state."""

@@ -1,80 +1,36 @@
-"""The scene camera. It touches OpenGL only when the first frame is asked for."""
+"""An arm and its table as they are seen, by a scene camera and one on the wrist."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import mujoco
-import numpy as np
 
-from embodied_envs.arms import Arm
+from embodied_envs.arms import FR3, SO101, Arm
 from embodied_envs.arms.model import build_model
-from embodied_envs.errors import UserError
-from embodied_envs.schema import Size, parse
-from embodied_envs.spec import Array
+from embodied_envs.cameras import SCENE, WRIST
+from embodied_envs.rendering import Mount, Shot, Stage, View
+
+MOUNTS = {
+    FR3.name: Mount(FR3.hand, (0.07, 0.0, 0.02), (0.0, 0.0, 0.16), (1.0, 0.0, 0.0)),
+    SO101.name: Mount(SO101.hand, (0.0, 0.055, -0.02), (0.0, 0.0, -0.12), (0.0, 1.0, 0.0)),
+}
 
 
-class View(NamedTuple):
-    look_at: tuple[float, float, float]
-    distance: float
-    azimuth: float  # degrees
-    elevation: float
+def arm_stage(arm: Arm, scene: str, view: View, pose: Callable[[], tuple[Any, Any, Any]]) -> Stage:
+    """`pose` gives qpos, mocap_pos and mocap_quat, to draw on a model that has the visible shapes."""
+
+    def state() -> tuple[Any, Any]:
+        model, data = _visible(arm, scene)
+        data.qpos, data.mocap_pos, data.mocap_quat = pose()
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_camlight(model, data)
+        return model, data
+
+    return Stage((arm.name, scene), state, {SCENE: Shot(view), WRIST: Shot(MOUNTS[arm.name])})
 
 
-class Patch(NamedTuple):
-    """A flat square, drawn in the xy plane of `frame`, whatever the light."""
-
-    frame: Array
-    side: float
-    shade: float
-
-
-class SceneCamera:
-    """Draws a copy of the state on a model of its own, so that rendering cannot change an episode."""
-
-    def __init__(
-        self, arm: Arm, scene: str, view: View, width: int, height: int, smooth: bool = False
-    ) -> None:
-        self._arm, self._scene, self._view, self._smooth = arm, scene, view, smooth
-        self._width, self._height = parse(Size, width, "width"), parse(Size, height, "height")
-        self._renderer: Any = None
-
-    def capture(self, qpos: Any, mocap_pos: Any, mocap_quat: Any, patches: Sequence[Patch] = ()) -> Array:
-        if self._renderer is None:
-            self._open()
-        copy = self._data
-        copy.qpos, copy.mocap_pos, copy.mocap_quat = qpos, mocap_pos, mocap_quat
-        mujoco.mj_forward(self._model, copy)
-        camera = mujoco.MjvCamera()
-        camera.lookat[:], camera.distance, camera.azimuth, camera.elevation = self._view
-        self._renderer.update_scene(copy, camera)
-        scene = self._renderer.scene
-        for frame, side, shade in patches:
-            geom, size = scene.geoms[scene.ngeom], np.array([side / 2, side / 2, 1e-5])
-            colour = np.array([shade, shade, shade, 1], np.float32)
-            mujoco.mjv_initGeom(
-                geom, mujoco.mjtGeom.mjGEOM_BOX, size, frame[:3, 3], frame[:3, :3].ravel(), colour
-            )
-            geom.emission, geom.specular, scene.ngeom = 0.5, 0.0, scene.ngeom + 1
-        return np.asarray(self._renderer.render())
-
-    def close(self) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
-            self._renderer = None
-
-    def _open(self) -> None:
-        self._model = build_model(self._arm, self._scene, visual=True)
-        self._data = mujoco.MjData(self._model)
-        self._model.vis.quality.offsamples = 4 * self._smooth
-        buffer = self._model.vis.global_
-        buffer.offwidth, buffer.offheight = self._width, self._height
-        try:
-            renderer = mujoco.Renderer(self._model, self._height, self._width, max_geom=500)
-        except Exception as error:  # each OpenGL backend fails with a type of its own
-            raise UserError(
-                f"Rendering needs OpenGL, which did not start ({error}). "
-                "Without a display, install OSMesa or EGL and set MUJOCO_GL to osmesa or egl."
-            ) from error
-        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-            renderer.scene.flags[flag] = False
-        self._renderer = renderer
+@cache
+def _visible(arm: Arm, scene: str) -> tuple[Any, Any]:
+    model = build_model(arm, scene, visual=True)
+    return model, mujoco.MjData(model)

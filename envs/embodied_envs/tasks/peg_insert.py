@@ -7,9 +7,9 @@ import numpy as np
 from embodied_envs.arms import FR3
 from embodied_envs.arms.rotations import as_pose, cross, from_vector, length, offset
 from embodied_envs.arms.shapes import numbers
+from embodied_envs.rendering import View
 from embodied_envs.spec import Array
 from embodied_envs.tasks.base import ArmEnv, Region, Signals, Start, ramp
-from embodied_envs.tasks.camera import View
 from embodied_envs.tasks.sensing import Measurement
 
 PEG_WIDTH, PEG_LENGTH = 0.028, 0.075

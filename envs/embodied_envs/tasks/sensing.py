@@ -18,6 +18,9 @@ _UNITS = {
     "goal_held": "s",
 }
 
+PROPRIOCEPTION = ("joint_positions", "tool_pose", "tool_velocity", "target_lead", "gripper", "joint_lead")
+"""What an arm knows of itself: the keys of `arm_signals`."""
+
 _SIGNED_AXES = np.concatenate([np.eye(3), -np.eye(3)])
 _CUBE_TURNS = np.array(
     [[x, y, np.cross(x, y)] for x, y in itertools.product(_SIGNED_AXES, repeat=2) if x @ y == 0]

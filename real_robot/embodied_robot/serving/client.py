@@ -70,7 +70,10 @@ class RemotePolicy(Planner):
         return info
 
     def _plan(self, state: Array) -> Array:
-        rows, request = state.reshape(self.info.history, -1), dict(self._opening)
+        (signals, images), request = self.info.split(state), dict(self._opening)
+        rows = signals.reshape(self.info.history, -1)
+        for key, frames in zip(self.spec.cameras, images.swapaxes(0, 1), strict=True):
+            request[key] = frames if self.info.history > 1 else frames[0]
         for key, signal in self.spec.observations.items():
             values, rows = rows[:, : signal.size].reshape(-1, *signal.shape), rows[:, signal.size :]
             request[key] = values if self.info.history > 1 else np.asarray(values[0])

@@ -87,6 +87,11 @@ def answer(policy: Planner, request: Mapping[str, Any]) -> Array:
         if values.shape != shape:
             raise UserError(f"Observation '{key}' has shape {values.shape}, not {shape}.")
         signals[key] = values.reshape(history, *signal.shape)
+    for key in policy.spec.cameras:  # `flatten` checks each image
+        given = request.get(key, request.get(f"observation/{key}"))
+        if not isinstance(given, np.ndarray) or (history > 1 and given.shape[:1] != (history,)):
+            raise UserError(f"The observation needs camera '{key}', as an array of uint8 RGB for each step.")
+        signals[key] = given if history > 1 else given[None]
     state = np.concatenate(
         [policy.flatten({k: v[age] for k, v in signals.items()}) for age in range(history)]
     )

@@ -13,6 +13,7 @@ from embodied_envs.errors import Fault, UserError
 from embodied_envs.registry import TaskConfig
 from embodied_envs.spec import Array
 from embodied_robot.config import CameraConfig, RobotConfig
+from embodied_robot.drivers.sim import SimConfig
 
 FIRST_FRAME_SECONDS = 10.0
 
@@ -39,7 +40,7 @@ def open_camera(
     config = robot.cameras[name]
     if config.source != "sim":
         return OpenCVCamera(name, config, robot.deadline)
-    if robot.name != "sim":
+    if not isinstance(robot, SimConfig):
         raise UserError(f"Camera '{name}' has source=sim, which only robot=sim can give it.")
     from embodied_robot.vision.rendered import RenderedCamera
 

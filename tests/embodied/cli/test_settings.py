@@ -7,6 +7,7 @@ import yaml
 import toy
 from embodied.cli import groups
 from embodied.cli.verbs.calibrate import CalibrateConfig
+from embodied.cli.verbs.reward import RewardJob
 from embodied.deployment.deploy import DeployConfig
 from embodied.training.config import TrainConfig
 from embodied_envs.registry import TaskConfig
@@ -89,11 +90,12 @@ def test_a_sweep_runs_every_combination_in_its_own_folder(cli, tmp_path):
 
 @pytest.mark.parametrize("group", groups.groups_of("train"))
 def test_every_shipped_option_is_valid(settings, group):
-    found = [settings(f"{group}={option}", "task.name=any") for option in groups.options(group)]
+    needs = {"distill": ["algo.teacher=any"]}
+    found = [settings(f"{group}={o}", "task.name=any", *needs.get(o, [])) for o in groups.options(group)]
     assert len({str(config) for config in found}) == len(found) > 0
 
 
-@pytest.mark.parametrize("kind", [TrainConfig, DeployConfig, CalibrateConfig])
+@pytest.mark.parametrize("kind", [TrainConfig, DeployConfig, CalibrateConfig, RewardJob])
 def test_every_key_is_documented(kind):
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text(encoding="utf-8")))
     assert not {key for key in dotted_keys(kind) if not key.endswith(".name")} - documented

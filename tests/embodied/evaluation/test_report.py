@@ -12,15 +12,10 @@ from PIL import Image
 import toy
 from embodied.evaluation.report import write_report
 from embodied.evaluation.video import Video
-from embodied_envs import opengl
+from models import need, need_opengl
 
 HOSTILE = "<script>document.title='ran'</script><img src=x>"
 FRANKA = ("steps=0", "bc.steps=1", "demos.episodes=1", "demos.noise=0", "eval.episodes=1", "num_envs=1")
-
-
-def need(present, reason):
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def video_in(report):
@@ -76,7 +71,7 @@ def test_the_video_shows_both_policies_side_by_side(cli, tmp_path):
 
 
 def test_our_arm_is_filmed_with_no_display(cli, tmp_path):
-    need(opengl.working_backend(), f"OpenGL is not available. {opengl.FIX}")
+    need_opengl()
     cli(
         "train",
         *FRANKA,

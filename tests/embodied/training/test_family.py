@@ -77,7 +77,7 @@ def clone(clones):
 
 
 def test_every_method_has_a_config_file_and_a_test():
-    assert set(AlgoConfig.variants()) == {"ogpo", *METHODS} <= set(groups.options("algo"))
+    assert set(AlgoConfig.variants()) == {"ogpo", "distill", *METHODS} <= set(groups.options("algo"))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -130,7 +130,7 @@ def test_stable_baselines_resumes_with_its_weights_and_takes_exactly_its_steps(
 def test_the_shipped_policy_acts_as_the_stable_baselines_model(config):
     task = embodied.make_env("gym/toy:Point-v0")
     base = Direct(task.task_spec, PolicyConfig(), config.head)
-    loop = SB3Loop(config, base, DenseReward(0.9), Collector([task], 0, pytest.fail), 10, 0, "cpu")
+    loop = SB3Loop(config, base, DenseReward(0.9), Collector([task], 0, pytest.fail, base), 10, 0, "cpu")
     for weight in loop.model.policy.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     state = torch.randn(20, 2)
@@ -142,7 +142,7 @@ def test_the_shipped_policy_acts_as_the_stable_baselines_model(config):
 def test_stable_baselines_is_told_a_time_limit_from_an_ending():
     task = embodied.make_env("gym/toy:Counter-v0", time_limit=4)
     actor = Direct(task.task_spec, PolicyConfig(), SACConfig().head)
-    env = CollectorEnv(Collector([task], 0, pytest.fail), actor, SuccessReward(0.9), 100)
+    env = CollectorEnv(Collector([task], 0, pytest.fail, actor), actor, SuccessReward(0.9), 100)
     env.reset()
     endings = set()
     for _ in range(40):

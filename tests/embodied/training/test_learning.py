@@ -13,7 +13,9 @@ from embodied.algorithms.base import Move
 from embodied.seeding import Random
 from embodied.training.checkpoint import load_checkpoint
 from embodied.training.collector import Collector
+from embodied_policies.actor import Denoiser
 from embodied_policies.bundle import Bundle
+from embodied_policies.config import PolicyConfig
 
 LEARN = (
     *toy.SMALL,
@@ -148,7 +150,8 @@ def test_the_paper_preset_runs(cli):
 
 
 def test_no_episode_or_chunk_crosses_a_reset():
-    collector = Collector([embodied.make_env("gym/toy:Counter-v0") for _ in range(3)], 0, pytest.fail)
+    tasks = [embodied.make_env("gym/toy:Counter-v0") for _ in range(3)]
+    collector = Collector(tasks, 0, pytest.fail, Denoiser(tasks[0].task_spec, PolicyConfig(width=2)))
     counting = SimpleNamespace(
         explore=lambda state: Move(state[:, None, :1] + torch.arange(2)[:, None], note=state[:, :1]),
         corrects=False,

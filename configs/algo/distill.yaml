@@ -1,0 +1,5 @@
+# @package _global_
+# DAgger: a student, with cameras if the task has them, learns from algo.teacher.
+algo:
+  name: distill
+steps: 30_000

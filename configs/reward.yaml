@@ -1,0 +1,4 @@
+defaults:
+  - task: franka
+  - reward: vlm_similarity
+  - _self_

@@ -1,0 +1,2 @@
+# RL-VLM-F: fitted to a vision-language model's comparisons of pictures.
+name: preference

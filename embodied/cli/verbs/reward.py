@@ -1,0 +1,151 @@
+"""`embodied reward fit`, `audit` and `label`."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+
+from embodied.cli.command import Command
+from embodied.data.lerobot_writer import write_dataset
+from embodied.outputs import output_folder
+from embodied.progress import Progress
+from embodied.rewards import audit, audit_page, labelling
+from embodied.rewards.config import LearnedConfig, RewardConfig, Threshold
+from embodied.rewards.fitting import fit, needs_fitting, open_reward
+from embodied.rewards.scorer import Scorer
+from embodied.rewards.sources import Source
+from embodied.rewards.stored import save_reward
+from embodied.text import counted, printable
+from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.files import staged_folder, write_json
+from embodied_envs.registry import TaskConfig
+from embodied_envs.schema import Range, Seed
+
+EXAMPLES = """
+    embodied reward audit task=metaworld task.name=drawer-open reward.goal='an open drawer'
+    embodied reward fit task.name=pick_place reward=classifier checkpoint=runs/pick/base out=rewards/pick
+    embodied reward label task=none path=my_data reward=classifier reward.path=rewards/pick out=labelled
+"""
+
+
+@dataclass(frozen=True)
+class RewardJob:
+    task: TaskConfig
+    reward: RewardConfig
+    path: str | None = None  # a dataset, in place of episodes from the task
+    checkpoint: str | None = None  # a policy whose own episodes are wanted
+    episodes: Annotated[int, Range(2, 1000)] | None = (
+        None  # None: 20, or 12 of each kind, or all of a dataset
+    )
+    min_score: Threshold | None = None  # for `label`, like the next
+    min_correlation: Annotated[float, Range(-1, 1)] | None = None
+    seed: Seed = 0
+    out: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.reward.learned:
+            raise UserError(
+                "reward=task is the task's own. Choose a learned reward; `embodied list` shows them."
+            )
+
+
+def main(arguments: Sequence[str]) -> None:
+    jobs = {"fit": _fit, "audit": _audit, "label": _label}
+    action, *rest = arguments or ["--help"]
+    if action in ("-h", "--help"):
+        action, rest = "fit", [action]
+    if action not in jobs:
+        raise unknown_name("action of `embodied reward`", action, jobs)
+
+    def run(job: RewardJob) -> None:
+        assert isinstance(job.reward, LearnedConfig)
+        if action != "label" and (job.min_score, job.min_correlation) != (None, None):
+            raise UserError("min_score and min_correlation filter what `embodied reward label` writes.")
+        torch.set_num_threads(1)
+        folder = output_folder(job.out, "datasets" if action == "label" else "rewards", job.task.name)
+        with ExitStack() as stack:
+            source = Source(job.task, job.reward, job.path, job.checkpoint, stack)
+            scorer, progress = open_reward(source.reward, job.seed), stack.enter_context(Progress())
+            for warning in source.warnings:
+                progress.warn(warning)
+            said = jobs[action](job, source, scorer, progress, folder)
+        print(f"{said}\nWrote {folder}")
+
+    Command("reward", RewardJob, EXAMPLES).run(rest, run)
+
+
+def _fit(job: RewardJob, source: Source, scorer: Scorer[Any], progress: Progress, folder: Path) -> str:
+    _learn(scorer, source, job.episodes, job.seed, progress)
+    save_reward(scorer, folder)
+    told = f", from {counted(scorer.labelled, 'labelled episode')}" if scorer.labelled else ""
+    return (
+        f"Fitted {job.reward.name}{told}, with threshold {scorer.threshold:.6g}. Audit it before training "
+        "on it."
+    )
+
+
+def _learn(scorer: Scorer[Any], source: Source, count: int | None, seed: int, progress: Progress) -> None:
+    episodes = source.mixed(count, seed, only_successes=scorer.config.name == "vlm_similarity")
+    fit(scorer, source.filmed(episodes), len(episodes), seed, progress)
+
+
+def _ready(job: RewardJob, source: Source, scorer: Scorer[Any], progress: Progress, may_reuse: bool) -> None:
+    """With no reward.path, fit here: but never on the very episodes that are to be audited."""
+    if needs_fitting(scorer.config):
+        if source.dataset is not None and not may_reuse:
+            raise UserError(
+                "An audit on the episodes that a reward was fitted on would prove nothing. Fit it on others, "
+                "with `embodied reward fit`, and give reward.path."
+            )
+        _learn(scorer, source, None, job.seed, progress)
+
+
+def _audit(job: RewardJob, source: Source, scorer: Scorer[Any], progress: Progress, folder: Path) -> str:
+    _ready(job, source, scorer, progress, may_reuse=False)
+    kinds, episodes = source.known(job.episodes, job.seed)
+    progress.begin("Auditing", len(episodes))
+    footage, cases = [], []
+    for kind, episode in zip(kinds, source.filmed(episodes), strict=True):
+        footage.append((kind, episode.images[scorer.config.camera]))
+        cases.append(audit.judged(scorer, *footage[-1]))
+        progress.update(len(cases))
+    found = audit.audit_of(
+        job.task.full_name, scorer, cases, audit.pixel_baseline(footage, scorer.config, job.seed)
+    )
+    audit_page.write_audit(folder, found, cases)
+    table = [("", "Reward", "Raw pixels"), *audit_page.rows(found)]
+    lines = [f"{name:<42}{ours:>6}{theirs:>12}" for name, ours, theirs in table]
+    suggested = "none" if found["suggested_threshold"] is None else f"{found['suggested_threshold']:.6g}"
+    return "\n".join(
+        [*lines, f"Threshold {scorer.threshold:.6g}; suggested: {suggested}.", printable(found["verdict"])]
+    )
+
+
+def _label(job: RewardJob, source: Source, scorer: Scorer[Any], progress: Progress, folder: Path) -> str:
+    _ready(job, source, scorer, progress, may_reuse=True)
+    dataset = source.to_label(job.episodes, job.seed)
+    progress.begin("Labelling", len(dataset.episodes))
+    least = {"score": job.min_score, "order_correlation": job.min_correlation}
+    kept, notes = labelling.label(
+        scorer, dataset.episodes, source.filmed(dataset.episodes), least, progress.update
+    )
+    abstained = sum(note["scores"] is None for note in notes)
+    counts = f"{abstained} abstained on, and {len(notes) - abstained - len(kept)} filtered out"
+    if not kept:
+        raise UserError(f"No episode is left to write: of {len(notes)}, {counts}.")
+    labels = {
+        "format": labelling.FORMAT,
+        "reward": dataclasses.asdict(scorer.config),
+        "threshold": scorer.threshold,
+    }
+    with staged_folder(folder) as staging:
+        write_dataset(dataclasses.replace(dataset, episodes=kept), staging)
+        write_json(staging / "labels.json", labels | {"episodes": notes})
+    return (
+        f"Kept {len(kept)} model-labelled episodes, {sum(bool(e.success) for e in kept)} of them successes; "
+        f"{counts}."
+    )

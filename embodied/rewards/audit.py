@@ -1,0 +1,135 @@
+"""Whether a reward can be trusted: its scores on episodes whose outcomes are known."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from embodied.rewards.classifier import Classifier
+from embodied.rewards.config import ClassifierConfig, LearnedConfig
+from embodied.rewards.scorer import PIXELS, Clip, Scorer, evenly
+from embodied.seeding import Random
+from embodied_envs.episode import Frames
+from embodied_envs.spec import Array
+
+FORMAT = 1
+LEAST_AUROC, MOST_FALSE_POSITIVES, LEAST_RECALL, MOST_ABSTENTIONS = 0.9, 0.1, 0.7, 0.2
+LEAST_EPISODES = 5  # of successes, and of near misses
+FALSE_POSITIVE_COST = 3.0  # in missed successes
+
+Kind = Literal["success", "failure", "near miss"]
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: Kind
+    score: float | None
+    picture: Array  # the one that earned the score
+
+
+def judged(scorer: Scorer[LearnedConfig], kind: Kind, frames: Frames) -> Case:
+    """A success is scored at its end, and any other at its highest check: each is a chance to be fooled."""
+    config, length = scorer.config, len(frames) - 1
+    steps = evenly(length, config.looks)
+    clip = Clip.of(frames, steps, config.image_size)
+    checked = [length] if kind == "success" else evenly(length, config.checks)[1:]
+    scores = [(scorer.score(clip.until(steps.index(step) + 1)), steps.index(step)) for step in checked]
+    score, index = max(((s, index) for s, index in scores if s is not None), default=(None, -1))
+    return Case(kind, score, clip.frames[index])
+
+
+def pixel_baseline(episodes: Sequence[tuple[Kind, Frames]], config: LearnedConfig, seed: int) -> list[Case]:
+    """A classifier of raw pixels, fitted on one half's successes and plain failures to score the other."""
+    settings, cases = ClassifierConfig(model=PIXELS, image_size=config.image_size, checks=config.checks), []
+    ordered = sorted(episodes, key=lambda episode: episode[0])
+    for fitted, scored in ((ordered[::2], ordered[1::2]), (ordered[1::2], ordered[::2])):
+        classifier, random = Classifier(settings), Random(seed, "baseline")
+        for kind, frames in fitted:
+            if kind != "near miss":
+                classifier.add(frames, kind == "success", random)
+        if classifier.outcomes.any():
+            classifier.fit(random)
+            cases += [judged(classifier, kind, frames) for kind, frames in scored]
+    return cases
+
+
+def auroc(good: Array, bad: Array) -> float | None:
+    """The chance that a success outscores a failure, with a tie counting half."""
+    return float((np.sign(good[:, None] - bad).mean() + 1) / 2) if good.size and bad.size else None
+
+
+def figures(cases: Sequence[Case], threshold: float) -> dict[str, float | None]:
+    def passing(scores: Array) -> float | None:
+        return float((scores >= threshold).mean()) if scores.size else None
+
+    good, failed, near = (_scores(cases, kind) for kind in ("success", "failure", "near miss"))
+    return {
+        "auroc": auroc(good, np.append(failed, near)),
+        "near_miss_auroc": auroc(good, near),
+        "true_positive_rate": passing(good),
+        "failure_false_positive_rate": passing(failed),
+        "near_miss_false_positive_rate": passing(near),
+    }
+
+
+def suggested_threshold(cases: Sequence[Case]) -> float | None:
+    """In the middle of the gap between scores that loses least."""
+    good, bad = _scores(cases, "success"), _scores(cases, "failure", "near miss")
+    levels = np.unique(np.append(good, bad))
+    if not good.size or not bad.size or len(levels) < 2:
+        return None
+    cuts = (levels[1:] + levels[:-1])[::-1, None] / 2
+    return float(cuts[((good >= cuts).mean(1) - FALSE_POSITIVE_COST * (bad >= cuts).mean(1)).argmax(), 0])
+
+
+def objections(cases: Sequence[Case], threshold: float) -> list[str]:
+    found, reasons = figures(cases, threshold), []
+    if (abstained := sum(case.score is None for case in cases)) > MOST_ABSTENTIONS * len(cases):
+        reasons.append(f"it abstained on {abstained} of {len(cases)} episodes")
+    if min(len(_scores(cases, "success")), len(_scores(cases, "near miss"))) < LEAST_EPISODES:
+        reasons.append(f"it was scored on fewer than {LEAST_EPISODES} successes or near misses")
+    limits: dict[str, tuple[Callable[[float], bool], str]] = {
+        "auroc": (lambda v: v < LEAST_AUROC, "it ranks a success above a failure only {:.0%} of the time"),
+        "near_miss_false_positive_rate": (
+            lambda v: v > MOST_FALSE_POSITIVES,
+            "it passes {:.0%} of near misses",
+        ),
+        "failure_false_positive_rate": (
+            lambda v: v > MOST_FALSE_POSITIVES,
+            "it passes {:.0%} of plain failures",
+        ),
+        "true_positive_rate": (lambda v: v < LEAST_RECALL, "it sees only {:.0%} of successes"),
+    }
+    return reasons + [
+        text.format(v) for key, (bad, text) in limits.items() if (v := found[key]) is not None and bad(v)
+    ]
+
+
+def audit_of(
+    task: str, scorer: Scorer[LearnedConfig], cases: Sequence[Case], baseline: Sequence[Case]
+) -> dict[str, Any]:
+    reasons, suggested = objections(cases, scorer.threshold), suggested_threshold(cases)
+    verdict = f"Do not train on this reward: {'; '.join(reasons)}."
+    if not reasons:
+        verdict = "This reward can be trusted, as far as these episodes show. A policy may still find others."
+    elif suggested is not None and not objections(cases, suggested):
+        verdict += f" It would pass with reward.threshold={suggested:.6g}: audit that with another seed."
+    return {
+        "format": FORMAT,
+        "task": task,
+        "reward": dataclasses.asdict(scorer.config),
+        "trusted": not reasons,
+        "verdict": verdict,
+        "threshold": scorer.threshold,
+        "suggested_threshold": suggested,
+        **figures(cases, scorer.threshold),
+        "abstentions": sum(case.score is None for case in cases),
+        "pixel_baseline": figures(baseline, Classifier.usual_threshold),
+        "per_episode": [{"kind": case.kind, "score": case.score} for case in cases],
+    }
+
+
+def _scores(cases: Sequence[Case], *kinds: str) -> Array:
+    return np.array([case.score for case in cases if case.kind in kinds and case.score is not None])

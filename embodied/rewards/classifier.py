@@ -1,0 +1,31 @@
+"""A success classifier on frozen features, as in SERL (Luo et al. 2024) and RoboFuME (Yang et al. 2024)."""
+
+import torch
+from torch import Tensor
+
+from embodied.rewards.config import ClassifierConfig
+from embodied.rewards.examples import ENDS, LOOKS, Labelled, fit_logistic
+from embodied.rewards.scorer import Clip
+from embodied.seeding import Random
+
+UNFINISHED = 0.65  # of a successful episode. What lies between that and its end could be either.
+DECAY = 1e-5
+
+
+class Classifier(Labelled[ClassifierConfig]):
+    usual_threshold = 0.8  # high, since a policy will find a false positive and stay there
+    line: Tensor
+
+    def __init__(self, config: ClassifierConfig) -> None:
+        super().__init__(config)
+        self.register_buffer("line", torch.zeros(self.size + 1))
+
+    def fit(self, random: Random) -> None:
+        features, look = self.standardized(), torch.arange(LOOKS + ENDS)
+        positive = self.outcomes[:, None] & (look >= LOOKS - 1)
+        negative = ~self.outcomes[:, None] | (look <= UNFINISHED * (LOOKS - 1))
+        weights = positive / positive.sum() + negative / negative.sum()
+        self.line = fit_logistic(features.flatten(0, 1), positive.flatten().float(), weights.flatten(), DECAY)
+
+    def score(self, clip: Clip) -> float:
+        return float((self.features(clip, -1)[0] @ self.line[:-1] + self.line[-1]).sigmoid())

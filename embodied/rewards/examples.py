@@ -1,0 +1,84 @@
+"""Labelled episodes as frozen features. A fitted reward keeps them, so that it can be refitted with more."""
+
+from abc import abstractmethod
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embodied.rewards.config import LabelledConfig
+from embodied.rewards.scorer import Clip, Scorer, patch_features
+from embodied.seeding import Random
+from embodied_envs.episode import Frames
+from embodied_envs.errors import UserError
+from embodied_policies.eyes import shifted
+
+LOOKS = 12  # evenly from an episode's first picture to its last
+ENDS = 4  # further copies of the last, each moved a little: successes are the scarce examples
+SHIFT = 0.04
+
+C = TypeVar("C", bound=LabelledConfig, covariant=True)
+
+
+def example_steps(length: int) -> list[int]:
+    return [round(step) for step in np.linspace(0, length, LOOKS)]
+
+
+class Labelled(Scorer[C]):
+    examples: Tensor  # (episodes, LOOKS + ENDS, D)
+    outcomes: Tensor  # (episodes,), bool
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, config: C) -> None:
+        super().__init__(config)
+        self._embed, self.size = patch_features(config.model)
+        self.register_buffer("examples", torch.zeros(0, LOOKS + ENDS, self.size, dtype=torch.float16))
+        self.register_buffer("outcomes", torch.zeros(0, dtype=torch.bool))
+        self.register_buffer("centre", torch.zeros(self.size))
+        self.register_buffer("spread", torch.ones(()))
+
+    def add(self, frames: Frames, success: bool, random: Random) -> None:
+        clip = Clip.of(frames, example_steps(len(frames) - 1), self.config.image_size)
+        offsets = ((2 * random.uniform(ENDS, 2) - 1) * SHIFT * self.config.image_size).round().long()
+        clip.frames += list(shifted(torch.from_numpy(np.array(clip.frames[-1:] * ENDS)), offsets).numpy())
+        self.examples = torch.cat([self.examples, clip.embedded(self._embed)[None].half()])
+        self.outcomes = torch.cat([self.outcomes, torch.tensor([success])])
+        self.labelled = len(self.outcomes)
+
+    @abstractmethod
+    def fit(self, random: Random) -> None:
+        """To all the examples so far."""
+
+    def standardized(self) -> Tensor:
+        """The examples, after the statistics have been fitted to them."""
+        if not self.outcomes.any():
+            raise UserError(f"reward={self.config.name} needs a successful episode, and has none to fit on.")
+        examples = self.examples.float()
+        self.centre = examples.mean((0, 1))
+        self.spread = (examples - self.centre).square().mean().sqrt().clamp(min=1e-6)
+        return (examples - self.centre) / self.spread
+
+    def features(self, clip: Clip, first: int) -> Tensor:
+        return (clip.embedded(self._embed, first) - self.centre) / self.spread
+
+
+def fit_logistic(
+    inputs: Tensor, targets: Tensor, weights: Tensor, decay: float, biased: bool = True
+) -> Tensor:
+    """Regularised logistic regression: (D + 1,), with the bias last. Inputs are near 1 in size."""
+    scaled = inputs / inputs.shape[1] ** 0.5
+    line = torch.zeros(inputs.shape[1] + 1, requires_grad=True)
+    optimizer = torch.optim.LBFGS([line], max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = scaled @ line[:-1] + biased * line[-1]
+        errors = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        total = errors @ weights / weights.sum() + decay * line[:-1].square().sum()
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    return torch.cat([line[:-1] / inputs.shape[1] ** 0.5, line[-1:]]).detach()

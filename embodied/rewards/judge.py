@@ -1,0 +1,132 @@
+"""From a scorer's verdicts to rewards, and a task that gives only those."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from embodied.rewards.config import LearnedConfig
+from embodied.rewards.scorer import Clip, Scorer, evenly
+from embodied.rewards.task import TaskReward
+from embodied_envs.episode import Episode
+from embodied_envs.images import squared
+from embodied_envs.spec import Array, Camera, Observation
+from embodied_envs.task import Step, Task
+
+
+class Judge:
+    """Of one episode: -1 a step until a success, which must still stand `hold` steps after it is first seen.
+
+    A potential Φ = shaping·(score - 1) adds γΦ' - Φ, which sums to the same whatever the path, so going back
+    and forth earns nothing. A score stands until the next, and an abstention changes nothing.
+    """
+
+    def __init__(
+        self, scorer: Scorer[LearnedConfig], limit: int, gamma: float, picture: Callable[[int], Array]
+    ) -> None:
+        self._scorer, self._gamma, self._picture = scorer, gamma, picture
+        self._looks, self._checks = evenly(limit, scorer.config.looks), evenly(limit, scorer.config.checks)
+        self._clip = Clip([self._look(0)])
+        self._score, self._confirm_at = 0.0, -1
+
+    def step(self, step: int, last: bool, may_end: bool = True) -> tuple[float, bool]:
+        """The reward for reaching `step`, and whether that is a success."""
+        scorer, before, success = self._scorer, self._score, False
+        waiting = step < self._confirm_at
+        due = last or step == self._confirm_at or (step in self._checks and not waiting)
+        if due or step in self._looks:
+            self._clip.frames.append(self._look(step))
+        if due and (score := self._verdict()) is not None:
+            self._score = min(max(score, 0.0), 1.0)
+            if score >= scorer.threshold:
+                success = last or (may_end and (step == self._confirm_at or not scorer.config.hold))
+                self._confirm_at = step + scorer.config.hold
+        if success:
+            self._score = 1.0
+        reward = 0.0 if success else -1.0
+        if scorer.guides == "cost":
+            reward = self._score - 1
+        elif scorer.guides == "potential":
+            reward += shaping(scorer) * (self._gamma * (self._score - 1) - (before - 1))
+        return reward, success
+
+    def _look(self, step: int) -> Array:
+        return squared(self._picture(step), self._scorer.config.image_size)
+
+    def _verdict(self) -> float | None:
+        began = time.monotonic()
+        score = self._scorer.score(self._clip)
+        self._scorer.seconds += time.monotonic() - began
+        self._scorer.abstentions += score is None
+        return score
+
+
+def shaping(scorer: Scorer[LearnedConfig]) -> float:
+    return float(getattr(scorer.config, "shaping", 0.0))
+
+
+def relabelled(scorer: Scorer[LearnedConfig], episode: Episode, limit: int, gamma: float) -> Episode:
+    """A recorded episode, whole, with the rewards and the success that the judge gives it."""
+    judge = Judge(scorer, limit, gamma, episode.images[scorer.config.camera or ""].__getitem__)
+    verdicts = [judge.step(step, step == len(episode), False) for step in range(1, len(episode) + 1)]
+    rewards, success = np.array([reward for reward, _ in verdicts], np.float32), verdicts[-1][1]
+    return dataclasses.replace(episode, rewards=rewards, success=success, terminated=success, score=None)
+
+
+class JudgedTask(Task):
+    """The same env. Its own reward, success and termination reach only `truth`, which is only logged."""
+
+    def __init__(self, task: Task, scorer: Scorer[LearnedConfig], gamma: float) -> None:
+        super().__init__(task.name, task.parts, task.cameras, task.task_spec.cameras)
+        self._knows_success, self.has_success, self.progress = self.has_success, True, None
+        self._scorer, self._gamma = scorer, gamma
+        self._size = Camera(scorer.config.image_size, scorer.config.image_size)
+        self._ended: Step | None = None
+
+    def begin(
+        self, seed: int | None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        observation, _ = super().begin(seed, options)
+        camera = self._scorer.config.camera or ""
+        size = self.cameras.observed.get(camera, self._size)
+        self._verdicts = Judge(
+            self._scorer, self.time_limit, self._gamma, lambda _: self.picture(camera, size)
+        )
+        self._succeeded, self._return, self._ended = False, 0.0, None
+        return observation, {}
+
+    def truth(self) -> tuple[bool | None, float]:
+        return self._succeeded if self._knows_success else None, self._return
+
+    def _move(self, action: Array) -> Step:
+        """An outside env need not survive a step after it has terminated, so it stands still from then on."""
+        if self._ended is not None:
+            return self._ended
+        step = super()._move(action)
+        if step.terminated and not self.parts.goes_on:
+            self._ended = step._replace(reward=0.0)
+        return step
+
+    def _judge(self, step: Step) -> Step:
+        true = super()._judge(step)
+        if not self._succeeded:  # where the task itself would have ended
+            self._succeeded, self._return = bool(true.info.get("success")), self._return + float(true.reward)
+        last = self.steps >= self.time_limit or bool(step.truncated)
+        reward, success = self._verdicts.step(self.steps, last)
+        return Step(true.observation, reward, success, last and not success, {"success": success})
+
+
+class JudgedReward(TaskReward):
+    """For episodes whose rewards are already the judge's."""
+
+    def __init__(self, gamma: float, scorer: Scorer[LearnedConfig]) -> None:
+        super().__init__(gamma)
+        self._most = shaping(scorer)
+
+    def rewards(self, own: Array, terminated: bool, success: bool | None) -> Array:
+        return own
+
+    def value_bounds(self) -> tuple[float, float]:
+        return -1 / (1 - self.gamma), self._most

@@ -1,0 +1,66 @@
+"""A dataset with a learned reward's scores and successes in place of its own."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from embodied.rewards.config import LearnedConfig
+from embodied.rewards.scorer import Clip, Scorer, evenly
+from embodied_envs.episode import Episode
+from embodied_envs.errors import UserError
+from embodied_envs.spec import Array
+
+FORMAT = 1
+
+
+def order_correlation(scores: Sequence[float]) -> float | None:
+    """Spearman's, of the scores with time: GVL's measure of an episode. None where they are all alike."""
+    values = np.array(scores)
+    ranks: Array = (values[:, None] > values).sum(1) + (values[:, None] == values).sum(1) / 2
+    return float(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) if np.ptp(ranks) else None
+
+
+def label(
+    scorer: Scorer[LearnedConfig],
+    episodes: Sequence[Episode],
+    filmed: Iterable[Episode],
+    least: dict[str, float | None],
+    done: Callable[[int], None],
+) -> tuple[list[Episode], list[dict[str, Any]]]:
+    """The episodes to keep, and a note on every one. `least` bounds a note's `score` and `order_correlation`.
+
+    Each step's reward is the score, from 0 to 1, or whether it passes where scores say no more. An episode
+    on which the scorer abstains is left out, since any reward for it would be made up.
+    """
+    config, notes = scorer.config, []
+    kept: list[Episode] = []
+    for index, (episode, seen) in enumerate(zip(episodes, filmed, strict=True)):
+        if len(seen) != len(episode):
+            raise UserError(f"Episode {index} ends otherwise when replayed, so it is not from this task.")
+        steps = evenly(len(episode), config.looks)
+        curve = scorer.curve(Clip.of(seen.images[config.camera or ""], steps, config.image_size))
+        note: dict[str, Any] = dict.fromkeys(("score", "order_correlation", "success")) | {"kept_as": None}
+        if curve is not None:
+            success = curve[-1] >= scorer.threshold
+            note |= {
+                "score": curve[-1],
+                "order_correlation": order_correlation(curve[1:]),
+                "success": success,
+            }
+            rewards: Array = np.interp(np.arange(1, len(episode) + 1), steps, curve)
+            rewards = rewards >= scorer.threshold if scorer.guides == "not" else rewards
+            if all(
+                bound is None or (note[key] is not None and note[key] >= bound)
+                for key, bound in least.items()
+            ):
+                note["kept_as"] = len(kept)
+                kept.append(
+                    dataclasses.replace(
+                        episode, rewards=rewards.astype(np.float32), success=success, terminated=success
+                    )
+                )
+        notes.append({"episode": index, "steps": steps, "scores": curve, **note})
+        done(index + 1)
+    return kept, notes

@@ -1,0 +1,82 @@
+"""Zero-shot rewards: VLM-RM (Rocamonde et al. 2024) and RoboCLIP (Sontakke et al. 2023).
+
+With unit embeddings s of the state, g of the goal and b of an opposed baseline, and P the projection on
+g - b, the score is 1 - ½‖(αP + (1 - α)I)(s - g)‖². With no baseline, that is the cosine of s and g. For a
+goal video, s and g are means over the pictures of each, and b is the video's first.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from embodied.data.pictures import read_pictures
+from embodied.rewards.config import SimilarityConfig
+from embodied.rewards.scorer import Clip, Scorer, evenly
+from embodied_envs.episode import Frames
+from embodied_envs.errors import UserError
+from embodied_envs.images import squared
+from embodied_policies.pretrained import image_model
+
+CALIBRATION_EPISODES = 10
+CAUTION = 0.7  # how far from the best unfinished picture towards the finished ones the threshold lies
+
+
+def vlm_rm(state: Tensor, goal: Tensor, baseline: Tensor | None, alpha: float) -> Tensor:
+    gap = state - goal
+    if baseline is not None:
+        axis = normalize(goal - baseline, dim=0)
+        gap = alpha * (gap @ axis) * axis + (1 - alpha) * gap
+    return 1 - gap.square().sum() / 2
+
+
+class Similarity(Scorer[SimilarityConfig]):
+    targets: Tensor  # the goal, and then any baseline
+
+    def __init__(self, config: SimilarityConfig) -> None:
+        super().__init__(config)
+        self._model = image_model(config.model)
+        self.register_buffer("targets", torch.zeros(0))
+
+    @torch.no_grad()
+    def aim(self) -> None:
+        config = self.config
+        if (path := config.goal_image or config.goal_video) is None:
+            if not (config.goal or "").strip() or config.goal == config.baseline:
+                raise UserError(
+                    "reward.goal must say what success looks like, and differ from reward.baseline."
+                )
+            self.targets = self._model.embed_texts([text for text in (config.goal, config.baseline) if text])
+            return
+        pictures = read_pictures(Path(path).expanduser(), config.looks + 1 if config.goal_video else 1)
+        if config.goal_video and len(pictures) < 2:
+            raise UserError(f"{path} holds one picture. Name it as reward.goal_image.")
+        seen = Clip([squared(picture, config.image_size) for picture in pictures]).embedded(
+            self._model.embed_images
+        )
+        self.targets = seen if len(seen) == 1 else torch.stack([normalize(seen[1:].mean(0), dim=0), seen[0]])
+
+    def score(self, clip: Clip) -> float:
+        first = 1 if self.config.goal_video and len(clip.frames) > 1 else -1
+        state = normalize(clip.embedded(self._model.embed_images, first).mean(0), dim=0)
+        baseline = self.targets[1] if len(self.targets) > 1 else None
+        return float(vlm_rm(state, self.targets[0], baseline, self.config.alpha))
+
+    def calibrate(self, successes: Sequence[Frames], warn: Callable[[str], None]) -> None:
+        """From demonstrations: each is unfinished at its start and a third of the way, but not at its end."""
+        if not successes:
+            raise UserError("With no demonstrations to find it from, vlm_similarity needs reward.threshold.")
+        early, finished, side = [], [], self.config.image_size
+        for frames in successes[:CALIBRATION_EPISODES]:
+            early += [self.score(Clip.of(frames, [0, step], side)) for step in (0, (len(frames) - 1) // 3)]
+            finished.append(self.score(Clip.of(frames, evenly(len(frames) - 1, self.config.looks), side)))
+        low, high = max(early), float(np.quantile(finished, 0.2))
+        self.threshold = low + CAUTION * (high - low) if high > low else max(low, float(np.median(finished)))
+        if high <= low:
+            warn(
+                "This goal does not tell the demonstrations' ends from their starts, so its reward means "
+                "little. Try an opposed reward.baseline, and check it with `embodied reward audit`."
+            )

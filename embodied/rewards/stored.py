@@ -1,0 +1,103 @@
+"""A reward on disk: `reward.json` and `weights.safetensors`. Its pretrained model is named, not held."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+
+from embodied.rewards.classifier import Classifier
+from embodied.rewards.config import LearnedConfig, RewardConfig, Threshold
+from embodied.rewards.gvl import GVL
+from embodied.rewards.preference import Preference
+from embodied.rewards.progress import Progress
+from embodied.rewards.scorer import Scorer
+from embodied.rewards.similarity import Similarity
+from embodied_envs.errors import UserError
+from embodied_envs.files import read_versioned_json, staged_folder, write_json
+from embodied_envs.schema import CountOrZero, parse
+
+FORMAT = 1
+MANIFEST, WEIGHTS = "reward.json", "weights.safetensors"
+KINDS: dict[str, Any] = {
+    "vlm_similarity": Similarity,
+    "classifier": Classifier,
+    "progress": Progress,
+    "preference": Preference,
+    "gvl": GVL,
+}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    reward: RewardConfig
+    threshold: Threshold
+    labelled_episodes: CountOrZero
+
+
+def save_reward(scorer: Scorer[LearnedConfig], folder: Path) -> None:
+    manifest = Manifest(
+        FORMAT, dataclasses.replace(scorer.config, path=None), scorer.threshold, scorer.labelled
+    )
+    with staged_folder(folder) as staging:
+        write_json(staging / MANIFEST, dataclasses.asdict(manifest))
+        tensors = {name: value.clone().contiguous() for name, value in scorer.state_dict().items()}
+        (staging / WEIGHTS).write_bytes(safetensors.torch.save(tensors))
+
+
+def stored_settings(config: LearnedConfig) -> LearnedConfig:
+    """`config`, with what the reward at its `path` was fitted with."""
+    if config.path is None:
+        return config
+    stored = _manifest(_find(config.path)).reward
+    if not isinstance(stored, type(config)):
+        raise UserError(f"{config.path} holds reward={stored.name}, not reward={config.name}.")
+    for key in config.fixed:
+        if (given := getattr(config, key)) not in (
+            fitted := getattr(stored, key),
+            getattr(type(config), key),
+        ):
+            raise UserError(
+                f"{config.path} was fitted with reward.{key}={fitted}, which cannot become {given}."
+            )
+    kept: dict[str, Any] = {"goal": config.goal or stored.goal} | {
+        k: getattr(stored, k) for k in config.fixed
+    }
+    return dataclasses.replace(config, **kept)
+
+
+def load_reward(config: LearnedConfig) -> Scorer[LearnedConfig]:
+    folder = _find(config.path or "")
+    manifest = _manifest(folder)
+    scorer: Scorer[LearnedConfig] = KINDS[config.name](stored_settings(config))
+    try:
+        tensors = safetensors.torch.load((folder / WEIGHTS).read_bytes())
+        scorer.restored({name: value.clone() for name, value in tensors.items()})
+        if not all(value.isfinite().all() for value in tensors.values()):
+            raise RuntimeError("it holds NaN or infinity")
+    except (OSError, SafetensorError, RuntimeError, KeyError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"{folder / WEIGHTS} is missing, damaged or another reward's: {cause}") from error
+    scorer.labelled = manifest.labelled_episodes
+    scorer.threshold = manifest.threshold if config.threshold is None else config.threshold
+    return scorer
+
+
+def _find(path: str) -> Path:
+    for folder in (root := Path(path).expanduser(), root / "reward"):
+        if (folder / MANIFEST).is_file():
+            return folder
+    raise UserError(
+        f"No reward at {path}: it is not a folder with {MANIFEST}. `embodied reward fit` makes one."
+    )
+
+
+def _manifest(folder: Path) -> Manifest:
+    fields = read_versioned_json(folder / MANIFEST, FORMAT)
+    try:
+        return parse(Manifest, fields)
+    except UserError as error:
+        raise UserError(f"{folder / MANIFEST} is damaged: {error}") from error

@@ -1,0 +1,85 @@
+"""A task's cameras. Each is a shot of its MuJoCo scene, an image that it observes, or what it renders."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from embodied_envs.appearance import Appearance
+from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.images import resized
+from embodied_envs.spec import Array, Camera, Observation, Spec, named_arrays
+
+if TYPE_CHECKING:
+    from embodied_envs.rendering import Stage
+
+SCENE, WRIST = "scene", "wrist"
+
+
+@dataclasses.dataclass
+class Cameras:
+    task: str
+    stage: "Stage | None"
+    render: Callable[[], Any] | None  # for SCENE, where there is no stage
+    observed: dict[str, Camera]  # images in the env's own observations
+    fast: bool = True
+    spread: float = 0.0  # of the appearance
+    appearance: Appearance | None = None
+
+    def __post_init__(self) -> None:
+        if self.spread and self.stage is None:
+            raise UserError(f"task.appearance varies a MuJoCo scene of our suites, and {self.task} has none.")
+
+    @staticmethod
+    def images_in(spec: Spec) -> dict[str, Camera]:
+        shapes = {key: signal.shape for key, signal in spec.observations.items()}
+        return spec.cameras | {key: Camera(*s[:2]) for key, s in shapes.items() if len(s) == 3 and s[2] == 3}
+
+    def require(self, name: str, key: str) -> None:
+        """`key` is the setting that names it."""
+        names = [*self.observed, *(self.stage.shots if self.stage else [SCENE] if self.render else [])]
+        if not names:
+            raise UserError(
+                f"{self.task} has no camera for {key}. Let it observe a uint8 RGB image, or render in "
+                "rgb_array mode. See docs/pixels.md."
+            )
+        if name not in names:
+            raise unknown_name(f"camera of {self.task} in {key}:", name, names)
+
+    def begin(self, seed: int) -> None:
+        self.appearance = Appearance(self.spread, seed) if self.spread else None
+
+    def picture(self, name: str, size: Camera, observation: Observation) -> Array:
+        """Of the present state, which `observation` is from."""
+        if name not in self.observed and self.stage is not None:
+            return self.stage.picture(name, size.width, size.height, self.fast, self.appearance)
+        assert name in self.observed or self.render is not None
+        image = named_arrays(observation)[name] if name in self.observed else self.render()  # type: ignore[misc]
+        if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,):
+            raise UserError(f"Camera '{name}' of {self.task} does not give uint8 RGB, (height, width, 3).")
+        return resized(image.copy(), size)
+
+
+class Sight(Mapping[str, Any]):
+    """An observation whose images are drawn only if they are read, which must be before the env moves on."""
+
+    def __init__(
+        self, signals: Mapping[str, Any], cameras: Mapping[str, Camera], draw: Callable[[str], Array]
+    ):
+        self._values, self._cameras, self._draw = (
+            {k: signals[k] for k in signals if k not in cameras},
+            cameras,
+            draw,
+        )
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._values and key in self._cameras:
+            self._values[key] = self._draw(key)
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(dict.fromkeys([*self._values, *self._cameras])))
+
+    def __len__(self) -> int:
+        return len(self._values.keys() | self._cameras.keys())

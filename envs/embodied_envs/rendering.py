@@ -1,0 +1,169 @@
+"""Pictures of a MuJoCo scene. They never touch its physics, and OpenGL starts with the first."""
+
+import atexit
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from embodied_envs import opengl
+from embodied_envs.appearance import Appearance
+from embodied_envs.spec import Array
+
+_EFFECTS = (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION)
+_MOST_PATCHES = 500
+
+
+class View(NamedTuple):
+    look_at: tuple[float, float, float]
+    distance: float
+    azimuth: float  # degrees
+    elevation: float
+
+
+class Mount(NamedTuple):
+    """A wide-angle camera on a body. Points and directions are in that body's frame."""
+
+    body: str
+    position: tuple[float, ...]
+    look_at: tuple[float, ...]
+    up: tuple[float, ...]
+
+
+class Shot(NamedTuple):
+    camera: str | View | Mount  # the name of one in the scene, or where to put one
+    hidden_group: int | None = None  # of geoms, where the scene has collision shapes in a visible one
+    upside_down: bool = False
+
+
+class Patch(NamedTuple):
+    """A flat square, drawn in the xy plane of `frame`, whatever the light."""
+
+    frame: Array
+    side: float
+    shade: float
+
+
+class Stage:
+    """`state` gives the model and data to draw. Stages of one `kind` must have the same meshes and textures,
+    since they share what OpenGL holds of them."""
+
+    def __init__(
+        self, kind: Hashable, state: Callable[[], tuple[Any, Any]], shots: Mapping[str, Shot]
+    ) -> None:
+        self.shots = shots
+        self._kind, self._state = kind, state
+        self._painters: dict[bool, _Painter] = {}
+
+    def picture(
+        self,
+        shot: str,
+        width: int,
+        height: int,
+        fast: bool = True,
+        appearance: Appearance | None = None,
+        patches: Sequence[Patch] = (),
+    ) -> Array:
+        """uint8 RGB, (height, width, 3). `fast` leaves out shadows, reflections and smooth edges."""
+        model, data = self._state()
+        if fast not in self._painters:
+            shared = _PAINTERS.get((self._kind, fast)) or _Painter(model, fast)
+            self._painters[fast] = _PAINTERS[self._kind, fast] = shared
+        painter = self._painters[fast]
+        _compose(painter.scene, model, data, self.shots[shot])
+        if appearance is not None:
+            appearance.apply(painter.scene)
+        _add_patches(painter.scene, patches)
+        pixels = painter.paint(width, height)
+        return (pixels[:, ::-1] if self.shots[shot].upside_down else pixels[::-1]).copy()
+
+    def close(self) -> None:
+        self._painters.clear()
+
+
+class _Painter:
+    def __init__(self, model: Any, fast: bool) -> None:
+        _free_unused()
+        quality = model.vis.quality
+        quality.offsamples, quality.shadowsize = (0, 0) if fast else (4, 1024)
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        _CONTEXTS.append((weakref.ref(self), self._context))
+        self.scene = mujoco.MjvScene(model, 2 * (model.ngeom + model.nsite) + _MOST_PATCHES)
+        for effect in _EFFECTS:
+            self.scene.flags[effect] = not fast
+
+    def paint(self, width: int, height: int) -> Array:
+        """The bottom row comes first."""
+        _gl().make_current()
+        if (self._context.offWidth, self._context.offHeight) != (width, height):
+            mujoco.mjr_resizeOffscreen(width, height, self._context)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        area, pixels = mujoco.MjrRect(0, 0, width, height), np.empty((height, width, 3), np.uint8)
+        mujoco.mjr_render(area, self.scene, self._context)
+        mujoco.mjr_readPixels(pixels, None, area, self._context)
+        return pixels
+
+
+_PAINTERS: "weakref.WeakValueDictionary[Hashable, _Painter]" = weakref.WeakValueDictionary()
+_CONTEXTS: list[tuple["weakref.ref[_Painter]", Any]] = []
+
+
+@functools.cache
+def _gl() -> Any:
+    """One for the process."""
+    gl = opengl.new_context()
+
+    @atexit.register  # while OpenGL is still loaded
+    def free() -> None:
+        gl.make_current()
+        for _, context in _CONTEXTS:
+            context.free()
+        gl.free()
+
+    return gl
+
+
+def _free_unused() -> None:
+    """Not left to the garbage collector, which may run while another renderer's OpenGL is current."""
+    _gl().make_current()
+    for entry in [entry for entry in _CONTEXTS if entry[0]() is None]:
+        entry[1].free()
+        _CONTEXTS.remove(entry)
+
+
+def _compose(scene: Any, model: Any, data: Any, shot: Shot) -> None:
+    options, camera = mujoco.MjvOption(), mujoco.MjvCamera()
+    if isinstance(shot.camera, str):
+        camera.type, camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(shot.camera).id
+    elif isinstance(shot.camera, View):
+        camera.lookat[:], camera.distance, camera.azimuth, camera.elevation = shot.camera
+    if shot.hidden_group is not None:
+        options.geomgroup[shot.hidden_group] = False
+    mujoco.mjv_updateScene(model, data, options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
+    if isinstance(shot.camera, Mount):
+        _mount(scene, data.body(shot.camera.body), shot.camera, bool(model.vis.headlight.active))
+
+
+def _mount(scene: Any, body: Any, mount: Mount, headlight: bool) -> None:
+    turn, near = body.xmat.reshape(3, 3), 0.01
+    position, forward = body.xpos + turn @ mount.position, turn @ np.subtract(mount.look_at, mount.position)
+    forward /= np.linalg.norm(forward)
+    up = turn @ mount.up - forward * (turn @ mount.up @ forward)
+    for eye in scene.camera:
+        eye.pos, eye.forward, eye.up = position, forward, up / np.linalg.norm(up)
+        eye.frustum_near, eye.frustum_bottom, eye.frustum_top = near, -0.8 * near, 0.8 * near  # 77°
+    if headlight:
+        scene.lights[0].pos, scene.lights[0].dir = position, forward
+
+
+def _add_patches(scene: Any, patches: Sequence[Patch]) -> None:
+    for frame, side, shade in patches:
+        geom, size = scene.geoms[scene.ngeom], np.array([side / 2, side / 2, 1e-5])
+        colour = np.array([shade, shade, shade, 1], np.float32)
+        mujoco.mjv_initGeom(
+            geom, mujoco.mjtGeom.mjGEOM_BOX, size, frame[:3, 3], frame[:3, :3].ravel(), colour
+        )
+        geom.emission, geom.specular, scene.ngeom = 0.5, 0.0, scene.ngeom + 1

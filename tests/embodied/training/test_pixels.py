@@ -1,0 +1,273 @@
+"""Policies that see: cloning, finetuning, distilling, resuming and shipping them."""
+
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import embodied
+import toy
+from embodied.cli.main import main
+from embodied.data.frame_store import FrameStore
+from embodied.data.replay import Replay
+from embodied.seeding import Random
+from embodied.training.checkpoint import load_checkpoint
+from embodied.training.run import CHECKPOINT
+from embodied_envs import UserError
+from embodied_envs.spec import Camera, Spec
+from embodied_policies.config import PolicyConfig
+from embodied_policies.eyes import Eyes, shifted
+from embodied_policies.pretrained import image_model
+from embodied_robot import ExportedPolicy, RemotePolicy
+from embodied_robot.serving.server import open_server
+from models import need_model, need_opengl, tiny_dinov2
+from runs import outcome
+
+SEEING = (*toy.POINT, "task.cameras=[scene]", "task.image_size=20", "policy.observations=[]", "bc.shift=0")
+NETWORKS = (*toy.SMALL[:4], "policy.features=8", "bc.image_batch=32", "num_envs=3", "report.video=false")
+BRIEF = (
+    *SEEING,
+    *NETWORKS,
+    "bc.steps=10",
+    "steps=200",
+    "eval.episodes=2",
+    "eval.validation_episodes=2",
+    "demos.episodes=3",
+)
+OGPO = (*toy.SMALL[4:10], "algo.warmup_updates=400")
+
+
+def summary(run):
+    return json.loads(Path(run, "summary.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pixels") / "clone"
+    settings = "bc.steps=250", "bc.learning_rate=5e-3", "steps=0", "eval.episodes=1", "demos.episodes=20"
+    assert main(["train", *SEEING, *NETWORKS, *settings, f"out={folder}"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pixels") / "teacher"
+    settings = (
+        "task.expert=toy:quick_expert",
+        "bc.steps=200",
+        "bc.learning_rate=5e-3",
+        "steps=0",
+        "eval.episodes=1",
+    )
+    assert main(["train", *toy.POINT, *toy.SMALL, *settings, f"out={folder}"]) == 0
+    return folder
+
+
+@pytest.mark.parametrize("privileged", [True, False])
+def test_ogpo_improves_a_policy_that_sees_only_pixels(cli, clone, privileged):
+    tuning = (
+        "algo.steps_per_update=4",
+        "algo.warmup_steps=400",
+        "algo.actor_learning_rate=2e-3",
+        "algo.critic_learning_rate=3e-3",
+    )
+    scoring = "steps=2000", "eval.episodes=30", "eval.validation_episodes=15", "report.video=false"
+    cli("train", f"init={clone}", *OGPO, *tuning, *scoring, f"algo.privileged={privileged}", "out=run")
+    found = summary("run")
+    assert found["final"]["success_rate"] > found["base"]["success_rate"] + 0.25
+    critic = load_checkpoint(Path("run", CHECKPOINT))["finetuning"]["algorithm"]["critic_learner"]["network"]
+    assert critic["weights.0"].shape[1] == (2 if privileged else 8) + 4
+    assert embodied.load_policy("run").spec.observations == {}
+    cli("eval", "checkpoint=run", "episodes=30", "out=scored")
+    assert json.loads(Path("scored/eval.json").read_text())["mean_return"] == found["final"]["mean_return"]
+
+
+def test_a_student_learns_from_its_teacher_what_its_demonstrations_did_not_show(cli, teacher):
+    settings = (
+        "bc.steps=1",
+        "steps=1200",
+        "algo.steps_per_update=4",
+        "algo.learning_rate=5e-3",
+        "eval.episodes=20",
+    )
+    cli("train", *BRIEF, "algo=distill", f"algo.teacher={teacher}", *settings, "out=run")
+    found = summary("run")
+    assert found["base"]["success_rate"] < 0.3
+    assert found["last"]["success_rate"] > 0.8
+    assert not list(Path("run").rglob("*.bin"))
+
+
+@pytest.mark.parametrize("method", ["ogpo", "distill", "cloning"])
+def test_a_run_with_cameras_resumes_bit_for_bit(cli, monkeypatch, teacher, method):
+    chosen = ("algo=distill", f"algo.teacher={teacher}", "policy.history=2") if method == "distill" else OGPO
+    cli("train", *BRIEF, *chosen, "out=unbroken")
+    steps = toy.Point.steps_taken - 150
+    monkeypatch.setenv("TOY_SIGNAL", "SIGINT@frame 55" if method == "cloning" else f"SIGINT@{steps}")
+    cli("train", *BRIEF, *chosen, "out=run", status=130)
+    monkeypatch.delenv("TOY_SIGNAL")
+    assert ("finetuning" in load_checkpoint(Path("run", CHECKPOINT))) == (method != "cloning")
+    cli("train", "resume=run")
+    assert outcome("run") == outcome("unbroken")
+
+
+@pytest.mark.parametrize("method", ["residual", "dppo", "dsrl", "sb3_sac"])
+def test_other_methods_finetune_on_features(cli, clone, method):
+    cli(
+        "train",
+        f"init={clone}",
+        f"algo={method}",
+        "steps=60",
+        "num_envs=2",
+        "demos.episodes=2",
+        "eval.episodes=1",
+        "eval.validation_episodes=1",
+        "report.video=false",
+        "out=run",
+        *(["algo.warmup_updates=100"] if method in ("residual", "dsrl") else []),
+    )
+    assert embodied.load_policy("run").spec.cameras == {"scene": Camera(20, 20)}
+
+
+def test_a_camera_is_drawn_only_when_the_policy_plans(cli, clone):
+    cli("eval", f"checkpoint={clone}", "episodes=4", "num_envs=1", "out=scored")
+    lengths = [
+        episode["length"] for episode in json.loads(Path("scored/eval.json").read_text())["per_episode"]
+    ]
+    assert toy.Point.frames_drawn == sum(-(-length // 2) for length in lengths)
+
+
+def test_replay_draws_only_the_steps_at_which_the_policy_looked():
+    replay = Replay.of(toy.spec(), [toy.episode(7), toy.episode(6, first=100)], stride=3)
+    batch = replay.transitions(replay.draw(200, Random(0, "test")), 3, 3, 0.9, torch.device("cpu"))
+    pairs = set(zip(batch.state[:, 0].tolist(), batch.next_state[:, 0].tolist(), strict=True))
+    assert pairs == {(0, 3), (3, 6), (6, 7), (100, 103), (103, 106)}
+
+
+def test_frames_are_stored_once_as_bytes_and_history_stays_within_an_episode(tmp_path):
+    store = FrameStore(
+        tmp_path / "frames.bin", Eyes(Spec({}, (), cameras={"a": Camera(16, 16)}), PolicyConfig())
+    )
+    for values in ([1, 2, 3], [7, 8]):
+        store.add({"a": [np.full((16, 16, 3), value, np.uint8) for value in values]})
+    assert store.path.stat().st_size == 5 * 16 * 16 * 3
+    assert store.read(np.array([2, 3, 4]), 3)[:, 0, 0, 0, 0].tolist() == [1, 2, 3, 7, 7, 7, 7, 7, 8]
+
+
+def test_a_shift_repeats_the_edge():
+    image = torch.arange(9, dtype=torch.uint8).view(1, 3, 3, 1)
+    assert shifted(image, torch.tensor([[1, -1]]))[0, ..., 0].tolist() == [[3, 3, 4], [6, 6, 7], [6, 6, 7]]
+
+
+def assert_acts_alike(ours, theirs):
+    env = embodied.make_env("gym/toy:Point-v0", cameras=["scene"], image_size=20)
+    observation, _ = env.reset(seed=0)
+    ours.reset(0), theirs.reset(0)
+    for _ in range(5):
+        action = ours(observation)
+        np.testing.assert_allclose(theirs(observation), action, atol=1e-3)
+        observation = env.step(action).observation
+
+
+def test_a_pixel_policy_is_served_and_says_what_is_wrong_with_an_image(clone):
+    policy = embodied.load_policy(clone)
+    with open_server(embodied.load_policy(clone), "127.0.0.1", 0, None) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        remote = RemotePolicy(f"ws://127.0.0.1:{server.socket.getsockname()[1]}", timeout=20)
+        assert_acts_alike(policy, remote)
+        remote.close()
+    for image in (np.zeros((20, 20, 3)), np.zeros((30, 20, 3), np.uint8), None):
+        policy.reset()
+        with pytest.raises(UserError, match=r"uint8 RGB of shape \(20, 20, 3\)"):
+            policy({} if image is None else {"scene": image})
+
+
+def test_a_bundle_holds_its_pretrained_encoder_whose_features_are_computed_once(cli, tmp_path, monkeypatch):
+    encoder, seen = str(tiny_dinov2(tmp_path / "encoder")), []
+    patches = image_model(encoder).patches
+    monkeypatch.setattr(
+        image_model(encoder), "patches", lambda images: seen.append(len(images)) or patches(images)
+    )
+    cli("train", *BRIEF, "steps=0", "bc.steps=30", "policy.history=2", f"policy.encoder={encoder}", "out=run")
+    assert sum(seen) == sum(
+        len(demo["actions"]) + 1 for demo in load_checkpoint(Path("run", CHECKPOINT))["demos"]
+    )
+    shutil.rmtree(encoder)
+    cli("export", "checkpoint=run", "out=exported")
+    assert_acts_alike(embodied.load_policy("run"), ExportedPolicy("exported"))
+    shutil.rmtree("run/policy/encoder")
+    assert "pretrained encoder" in cli("eval", "checkpoint=run", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("name", "repository"),
+    [("dinov2", "facebook/dinov2-small"), ("siglip", "google/siglip-base-patch16-224")],
+)
+def test_the_real_encoders_keep_where_a_thing_is(name, repository):
+    need_model(repository)
+    eyes = Eyes(Spec({}, (), cameras={"a": Camera(96, 96)}), PolicyConfig(encoder=name))
+    images = torch.full((2, eyes.side, eyes.side, 3), 255, dtype=torch.uint8)
+    images[1, 4:24, -24:-4, 1:] = 0
+    blank, marked = eyes.fixed(images[:, None]).view(2, -1, 16)
+    assert (marked - blank).norm(dim=0).argmax() == 3  # the top right of the grid
+
+
+def test_a_dataset_s_cameras_are_cloned_with_no_task(cli):
+    cli(
+        "demos",
+        *toy.POINT,
+        "task.cameras=[scene]",
+        "task.image_size=32",
+        "episodes=3",
+        "num_envs=2",
+        "out=data",
+    )
+    arguments = "train", "task=none", "demos.path=data", *NETWORKS, "bc.steps=5"
+    assert "task.cameras=[scene]" in cli(*arguments, "out=blind").err
+    cli(*arguments, "task.cameras=[scene]", "policy.image_size=16", "out=run")
+    assert summary("run")["held_out"]["action_error"] > 0
+    assert embodied.load_policy("run")(
+        {"state": np.zeros(2), "scene": np.zeros((32, 32, 3), np.uint8)}
+    ).shape == (2,)
+    assert "scene" in cli(*arguments, "task.cameras=[sceen]", status=2).err
+
+
+def test_a_franka_policy_with_no_object_state_exports_and_deploys(cli):
+    need_opengl()
+    task = "task.name=lift", "task.cameras=[scene,wrist]", "task.image_size=16", "task.appearance=0.3"
+    cli("train", *task, *NETWORKS, "demos.episodes=1", "bc.steps=2", "steps=0", "eval.episodes=1", "out=run")
+    assert not any("object" in key or "goal" in key for key in embodied.load_policy("run").spec.observations)
+    cli("export", "checkpoint=run", "out=exported")
+    deploy = "deploy", "checkpoint=exported", "episodes=1", "time_limit=4", "confirm=false"
+    cli(*deploy, "robot.realtime=false", "robot.deadline=20", "out=deployed")
+    assert "wrist" in cli("inspect", "path=deployed/dataset").out
+    assert "resize=true" in cli(*deploy, "robot.cameras.wrist.source=sim", status=2).err
+    assert (
+        "robot.cameras.scene.source"
+        in cli(*deploy, "robot=franka", "robot.host=127.0.0.1", "robot.table_height=0", status=2).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ((*toy.POINT, "policy.encoder=dinov2"), "need a camera"),
+        ((*toy.POINT, "policy.observations=[]"), "would see nothing"),
+        ((*SEEING, "policy.observations=[stat]"), "state"),
+        ((*SEEING, "policy.encoder=./absent"), "cannot be loaded"),
+        ((*SEEING, "algo.best_of=2"), "algo.privileged=false"),
+        ((*SEEING, "algo=sac", "demos.episodes=0"), "need demonstrations"),
+        ((*SEEING, "algo=distill"), "algo.teacher"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_written(cli, settings, message):
+    assert message in cli("train", *settings, "out=run", status=2).err
+    assert not Path("run").exists()
+
+
+def test_without_opengl_cameras_are_refused_with_the_fix(python):
+    result = python("-m", "embodied", "train", "task.cameras=[scene]", MUJOCO_GL="disable")
+    assert (result.status, "libosmesa6" in result.err) == (2, True)

@@ -1,0 +1,44 @@
+"""What some tests need: OpenGL, real pretrained models, and a tiny random one for where there is no hub."""
+
+import functools
+import os
+
+import pytest
+
+from embodied_envs import opengl
+
+
+def need(available, reason):
+    """Skip without it, but never in CI."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def need_opengl():
+    need(opengl.working_backend(), f"OpenGL is not available. {opengl.FIX}")
+
+
+def need_model(name):
+    need(_in_reach(name), f"{name} cannot be downloaded from the Hugging Face hub.")
+
+
+@functools.cache
+def _in_reach(name):
+    import huggingface_hub
+
+    try:
+        return bool(huggingface_hub.hf_hub_download(name, "config.json", etag_timeout=5))
+    except Exception:
+        return False
+
+
+def tiny_dinov2(folder):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "mlp_ratio": 1}
+    config = transformers.Dinov2Config(**sizes, image_size=32, patch_size=4, initializer_range=0.3)
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    transformers.BitImageProcessor(crop_size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder

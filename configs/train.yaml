@@ -6,4 +6,7 @@ defaults:
   - algo: ogpo
   - reward: task
   - logger: jsonl
+  - runtime: local
+  - robot: null
+  - teleop: null
   - _self_

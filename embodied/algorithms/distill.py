@@ -8,20 +8,13 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from embodied.algorithms.base import AlgoConfig
-from embodied_envs.errors import UserError
 from embodied_envs.schema import Fraction, Positive, Range
 
 
 @dataclass(frozen=True)
 class DistillConfig(AlgoConfig):
     name: Literal["distill"] = "distill"
-    teacher: str = ""
+    teacher: str | None = None
     steps_per_update: Annotated[float, Range(0.01, 10**6)] = 8.0
     learning_rate: Positive = 5e-4
     teacher_share: Fraction = 0.5  # of the chunks that the teacher plays at first; none after half the run
-
-    def __post_init__(self) -> None:
-        if not self.teacher:
-            raise UserError(
-                "algo=distill needs algo.teacher=RUN_OR_BUNDLE: a policy that reads the task's state."
-            )

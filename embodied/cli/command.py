@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from embodied.cli import groups
+from embodied.cli.launchers import launch, take_launcher
 from embodied.cli.main import VERBS
 from embodied.cli.overrides import MAX_JOBS, read_override
 from embodied.outputs import default_folder
@@ -23,6 +24,7 @@ FLAGS = """
   --config FILE   read settings from a YAML file; key=value overrides it
   --cfg job       print the settings and stop
   --multirun      run every combination of key=a,b,c in turn, into out/0, out/1, ...
+                  or at once, with hydra/launcher=joblib, ray, submitit_local or submitit_slurm
 """
 
 
@@ -43,7 +45,13 @@ class Command(Generic[C]):
         show, file = _take_option(rest, "--cfg", "-c"), _take_option(rest, "--config")
         if show not in (None, "job"):
             raise UserError(f"--cfg takes 'job', not '{show}'.")
-        for config in self._jobs(rest, file, sweep):
+        if (launcher := take_launcher(rest)) and not sweep:
+            raise UserError(f"{launcher[0]} launches a sweep. Add --multirun.")
+        jobs = self._jobs(rest, file, sweep)
+        if launcher and not show:
+            launch(self.verb, jobs, launcher)
+            return
+        for config in jobs:
             print(to_yaml(config), end="") if show else job(config)
 
     def _jobs(self, arguments: Sequence[str], file: str | None, sweep: bool) -> list[C]:
@@ -66,6 +74,12 @@ class Command(Generic[C]):
         chosen = {group: str(overrides.pop(group)) for group in names if group in overrides}
         given = {key: value for key, value in from_file.items() if key not in chosen}
         chosen |= {group: given.pop(group) for group in names if isinstance(given.get(group), str)}
+        if (
+            isinstance(robot := given.get("robot"), dict)
+            and isinstance(robot.get("name"), str)
+            and "robot" in names
+        ):
+            chosen["robot"] = robot["name"]  # a cell's file brings the same defaults as robot= does
         layers: dict[str, Any] = {}
         for key, value in [*given.items(), *overrides.items()]:
             _merge(layers, key.split("."), value)
@@ -82,7 +96,17 @@ class Command(Generic[C]):
         from embodied_policies.bundle import Bundle  # here, so that `inspect` need not wait for torch
 
         task = None if "task" in chosen else Bundle.load(bundle).task
-        settings = groups.compose(self.verb, chosen | ({"task": task.suite} if task else {}))
+        settings = groups.compose(
+            self.verb,
+            chosen
+            | (
+                {"task": task.suite}
+                if task
+                else {"task": "none"}
+                if "robot" in chosen and "task" not in chosen
+                else {}
+            ),
+        )
         if "policy" in settings:
             settings["policy"] = {"name": settings["policy"]["name"]}
         return settings | ({"task": dict(vars(task))} if task else {})

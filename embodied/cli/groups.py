@@ -1,4 +1,4 @@
-"""Hydra's config groups: task, policy, algo, reward, logger and robot."""
+"""Hydra's config groups: task, policy, algo, reward, logger, runtime, robot and teleop."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,7 +36,8 @@ def compose(verb: str, choices: Mapping[str, str]) -> dict[str, Any]:
     if not groups_of(verb):
         return {}
     if "robot" in choices and choices["robot"] not in options("robot"):
-        return {"robot": {"name": choices["robot"]}}  # another package's driver, which has no file here
+        # Another package's driver, which has no file here.
+        return compose(verb, {**choices, "robot": "sim"}) | {"robot": {"name": choices["robot"]}}
     for group, choice in choices.items():
         if choice not in options(group):
             raise unknown_name(group, choice, options(group))
@@ -45,6 +46,10 @@ def compose(verb: str, choices: Mapping[str, str]) -> dict[str, Any]:
     settings = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
     # A task's file may also say how to train on it, in general and with each method that was tuned on it.
     tuned = settings.pop("tuned", {})
+    if verb == "train" and "robot" in settings:
+        on_arm = yaml.safe_load((config_folder() / "on_an_arm.yaml").read_text(encoding="utf-8"))
+        tuned |= {name: tuned.get(name, {}) | values for name, values in on_arm.pop("tuned").items()}
+        settings |= on_arm
     if "algo" in settings:
         settings["algo"] = tuned.get(settings["algo"]["name"], {}) | settings["algo"]
     return {key: value for key, value in settings.items() if verb == "train" or key in groups_of(verb)}

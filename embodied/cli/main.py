@@ -17,6 +17,7 @@ VERBS = {
     "export": "write a policy as ONNX, to run without torch",
     "serve": "serve a policy over openpi's websocket protocol",
     "deploy": "run a policy on an arm, or rehearse on a simulated one",
+    "record": "record demonstrations on an arm, by teleoperation",
     "calibrate": "calibrate an SO-101's joints, or find a camera's pose",
     "list": "show the tasks, policies, algorithms and robots",
     "doctor": "check what is installed, missing or slow",

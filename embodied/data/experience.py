@@ -16,7 +16,7 @@ FAILURE_WINDOW = 4000  # steps; short, so that these are the mistakes of today's
 
 
 class Experience(Composite):
-    parts = ("replay", "reward", "random")
+    parts: tuple[str, ...] = ("replay", "reward", "random")
     values = ("successes", "failures", "good_steps")
 
     def __init__(
@@ -30,10 +30,17 @@ class Experience(Composite):
         self.failures: Array = np.zeros(0, np.int64)  # and from recent bad ones
         self.good_steps = 0
         self._success_window = success_window
+        if demos.capacity > len(demos):  # it has room for interventions
+            self.parts = (*self.parts, "demos")
 
     def add(self, episode: Episode) -> None:
+        """Each stretch in which a person took over is also a demonstration, as in HIL-SERL."""
         labelled = self.reward.label(episode)
         rows = self.replay.add(labelled)
+        if labelled.interventions is not None and "demos" in self.parts:
+            edges = np.flatnonzero(np.diff(labelled.interventions, prepend=False, append=False))
+            for start, stop in edges.reshape(-1, 2).tolist():
+                self.demos.add(labelled.part(start, stop))
         if labelled.success:
             self.good_steps += len(labelled)
             self.successes = np.append(self.successes, rows)[-math.ceil(self._success_window / rows.step) :]

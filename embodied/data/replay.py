@@ -85,8 +85,10 @@ class Replay:
         history: int = 1,
         annotation: Annotation | None = None,
         stride: int = 1,
+        room: int = 0,
     ) -> "Replay":
-        replay = cls(spec, sum(len(episode) + 1 for episode in episodes), history, annotation, stride)
+        """With `room` for that many more rows."""
+        replay = cls(spec, room + sum(len(episode) + 1 for episode in episodes), history, annotation, stride)
         for episode in episodes:
             replay.add(episode)
         return replay

@@ -2,10 +2,10 @@
 
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,16 +16,15 @@ from embodied.deployment.recording import Recording
 from embodied.outputs import output_folder
 from embodied.starts import Starts
 from embodied.text import printable
-from embodied_envs.episode import Episode
 from embodied_envs.errors import Fault, Stopped
 from embodied_envs.schema import Count, Seed
-from embodied_envs.spec import Array
 from embodied_robot.config import RobotConfig
 from embodied_robot.drivers.sim import SimConfig
 from embodied_robot.env import RobotEnv
 from embodied_robot.feed import Feed
 from embodied_robot.operator import Operator
 from embodied_robot.serving.client import RemotePolicy
+from embodied_robot.take import Take
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,10 @@ def _episodes(config: DeployConfig, env: RobotEnv, feed: Feed, recording: Record
             if robot.declined or not robot.operator.confirm:
                 raise
             continue
-        episode = _Episode(env, seeds[0], observation)
+        episode = Take(env, seeds[0], observation, recording.intervals)
         try:
             with robot.guarded():
-                episode.play(feed, recording.intervals, config.dry_run)
+                episode.play(feed, after=partial(_show_unsent, env) if config.dry_run else None)
         except Fault:
             if config.dry_run or (len(seeds) == 1 and episode.actions):
                 raise
@@ -107,44 +106,10 @@ def _episodes(config: DeployConfig, env: RobotEnv, feed: Feed, recording: Record
         )
 
 
-class _Episode:
-    def __init__(self, env: RobotEnv, seed: int, observation: dict[str, Array]) -> None:
-        self._env, self._seed = env, seed
-        self.observations, self.terminated = [observation], False
-        self.actions: list[Array] = []
-        self.success: bool | None = None
-
-    def play(self, feed: Feed, intervals: list[float], dry_run: bool) -> None:
-        feed.begin(self._seed)
-        truncated, stepped_at = False, None
-        while not (self.terminated or truncated):
-            action = feed.action(self.observations[-1])
-            if stepped_at is not None:
-                intervals.append(time.monotonic() - stepped_at)
-            stepped_at = time.monotonic()
-            observation, _, self.terminated, truncated, info = self._env.step(action)
-            self.observations.append(observation)
-            self.actions.append(action)
-            self.success = info["success"]
-            if dry_run and len(self.actions) % round(1 / self._env.robot.period + 0.5) == 1:
-                self._env.robot.operator.say(
-                    f"Not sent: {np.array2string(action, precision=3, suppress_small=True)}"
-                )
-
-    def so_far(self) -> Episode:
-        rewards = np.zeros(len(self.actions), np.float32)
-        rewards[-1] = bool(self.success)
-        rows = self.observations[: len(rewards) + 1]
-        signals = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
-        images = {key: signals.pop(key) for key in self._env.task_spec.cameras}
-        return Episode(
-            signals,
-            np.array(self.actions, np.float32),
-            rewards,
-            self.terminated,
-            self.success,
-            self._seed,
-            images=images,
+def _show_unsent(env: RobotEnv, take: Take) -> None:
+    if len(take.actions) % round(1 / env.robot.period + 0.5) == 1:
+        env.robot.operator.say(
+            f"Not sent: {np.array2string(take.actions[-1], precision=3, suppress_small=True)}"
         )
 
 

@@ -11,6 +11,7 @@ from embodied.data.dataset import Dataset
 from embodied.data.guards import optional_module
 from embodied.data.lerobot_writer import write_dataset
 from embodied.evaluation.eval_file import write_eval
+from embodied.outputs import default_folder
 from embodied_envs.episode import Episode
 from embodied_envs.files import write_json
 from embodied_robot.env import RobotEnv
@@ -35,13 +36,8 @@ class Recording:
         if self._dry_run:
             return
         self.episodes.append(episode)
-        view, current = self._env.view, self.folder / DATASET
-        newer, older = current.with_name(f"{DATASET}-next"), current.with_name(f"{DATASET}-previous")
-        write_dataset(Dataset(view.spec, self.episodes, view.instruction), newer)
-        if current.exists():
-            current.rename(older)
-        newer.rename(current)
-        shutil.rmtree(older, ignore_errors=True)
+        view = self._env.view
+        replace_dataset(Dataset(view.spec, self.episodes, view.instruction), self.folder / DATASET)
         write_eval(self.folder, self.task, self._checkpoint, self.episodes)
         self.report()
 
@@ -67,6 +63,16 @@ class Recording:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_json(self.folder / REPORT, report)
         return report
+
+
+def replace_dataset(dataset: Dataset, current: Path) -> None:
+    """At every moment, one whole copy is there or beside it."""
+    newer, older = (default_folder(current.parent, f"{current.name}-{age}") for age in ("next", "previous"))
+    write_dataset(dataset, newer)
+    if current.exists():
+        current.rename(older)
+    newer.rename(current)
+    shutil.rmtree(older, ignore_errors=True)
 
 
 def _spread(seconds: Sequence[float]) -> dict[str, float]:

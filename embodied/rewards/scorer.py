@@ -46,7 +46,7 @@ class Scorer(nn.Module, ABC, Generic[C]):
     """Its state dict is all that was fitted. A score at or above `threshold` is a success."""
 
     # How scores short of success enter the reward: not at all, as a potential, or as a step's lower cost.
-    guides: ClassVar[Literal["not", "potential", "cost"]] = "not"
+    guides: Literal["not", "potential", "cost"] = "not"
     usual_threshold: ClassVar[float] = 0.9
 
     def __init__(self, config: C) -> None:

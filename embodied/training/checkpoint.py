@@ -5,13 +5,14 @@ Tensors and arrays are the file's tensors. The tree around them is JSON in the f
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load, save, save_file
 
 from embodied.state import State
 from embodied_envs.errors import UserError
@@ -21,6 +22,34 @@ FORMAT = 1
 
 
 def save_checkpoint(path: Path, state: State) -> None:
+    tensors, metadata = _taken_apart(state)
+    path.parent.mkdir(exist_ok=True)
+    with staged_file(path) as staging:
+        try:
+            save_file(tensors, staging, metadata)
+        except SafetensorError as error:  # how it reports a full disk
+            raise OSError(f"{path} could not be written: {error}") from error
+
+
+def load_checkpoint(path: Path) -> State:
+    try:
+        with safe_open(path, "pt") as file:
+            return _put_together(path, file.metadata() or {}, file.get_tensor)
+    except (OSError, SafetensorError, json.JSONDecodeError, KeyError) as error:
+        raise UserError(f"The checkpoint {path} is damaged: {error}") from error
+
+
+def to_bytes(state: State) -> bytes:
+    """What the file would hold, for another process."""
+    return save(*_taken_apart(state))
+
+
+def from_bytes(content: bytes, what: str) -> State:
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return _put_together(Path(what), header["__metadata__"], load(content).__getitem__)
+
+
+def _taken_apart(state: State) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     tensors: dict[str, torch.Tensor] = {}
 
     def extract(value: Any) -> Any:
@@ -34,27 +63,16 @@ def save_checkpoint(path: Path, state: State) -> None:
             return {key: extract(item) for key, item in value.items()}
         return [extract(item) for item in value] if isinstance(value, list | tuple) else value
 
-    tree = json.dumps({"format": FORMAT, "state": extract(state)})
-    path.parent.mkdir(exist_ok=True)
-    with staged_file(path) as staging:
-        try:
-            save_file(tensors, staging, {"embodied": tree})
-        except SafetensorError as error:  # how it reports a full disk
-            raise OSError(f"{path} could not be written: {error}") from error
+    return tensors, {"embodied": json.dumps({"format": FORMAT, "state": extract(state)})}
 
 
-def load_checkpoint(path: Path) -> State:
-    try:
-        with safe_open(path, "pt") as file:
+def _put_together(path: Path, metadata: dict[str, str], tensor: Callable[[str], torch.Tensor]) -> State:
+    def restore(node: dict[str, Any]) -> Any:
+        if "$array" in node:
+            return tensor(node["$array"]).numpy().copy()
+        return tensor(node["$tensor"]).clone() if "$tensor" in node else node
 
-            def restore(node: dict[str, Any]) -> Any:
-                if "$array" in node:
-                    return file.get_tensor(node["$array"]).numpy().copy()
-                return file.get_tensor(node["$tensor"]).clone() if "$tensor" in node else node
-
-            text = (file.metadata() or {}).get("embodied", "null")
-            require_format(path, json.loads(text), FORMAT)
-            state: State = json.loads(text, object_hook=restore)["state"]
-            return state
-    except (OSError, SafetensorError, json.JSONDecodeError, KeyError) as error:
-        raise UserError(f"The checkpoint {path} is damaged: {error}") from error
+    text = metadata.get("embodied", "null")
+    require_format(path, json.loads(text), FORMAT)
+    state: State = json.loads(text, object_hook=restore)["state"]
+    return state

@@ -36,6 +36,7 @@ class Collector:
         warn: Callable[[str], None],
         actor: Actor,
         stride: int | None = 1,
+        first_start: int = 0,
     ) -> None:
         """With no `stride`, cameras are left to the caller."""
         self.steps = 0
@@ -45,7 +46,7 @@ class Collector:
         self._warn = warn
         self._history, self._eyes = actor.config.history, actor.eyes if stride else None
         self._spec = actor.spec if self._eyes is None else actor.normalizer.spec
-        self._started = 0
+        self._started = first_start
         self._rollouts: dict[int, Rollout] = {}
         self._planned: dict[int, Array] = {}  # the rest of each env's chunk
         self._notes: dict[int, list[Array]] = {}
@@ -75,6 +76,9 @@ class Collector:
             for index, rollout in enumerate(self.advance(actions))
             if rollout.episode is not None
         ]
+
+    def figures(self) -> dict[str, float]:
+        return {}
 
     def rollouts(self, count: int) -> list[Rollout]:
         """Of the first `count` envs, each of which begins an episode if it has none."""

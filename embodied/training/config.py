@@ -9,9 +9,12 @@ from embodied.algorithms.iql import IQLConfig
 from embodied.algorithms.ogpo import OGPOConfig
 from embodied.data.demos import DemosConfig, EpisodeCount
 from embodied.rewards.config import RewardConfig
+from embodied.runtime.config import PracticeConfig, RuntimeConfig
 from embodied_envs.registry import EnvCount, TaskConfig
 from embodied_envs.schema import Count, CountOrZero, Range, Seed
 from embodied_policies.config import PolicyConfig
+from embodied_robot.config import RobotConfig
+from embodied_robot.teleop.base import TeleopConfig
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ class TrainConfig:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     logger: LoggerConfig = field(default_factory=LoggerConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    robot: RobotConfig | None = None  # if so, finetuning, validation and the test are on this arm
+    teleop: TeleopConfig | None = None
+    practice: PracticeConfig = field(default_factory=PracticeConfig)
+    confirm: bool = True
     steps: CountOrZero = 100_000
     init: str | None = None
     seed: Seed = 0

@@ -20,8 +20,10 @@ from embodied.rewards.config import LearnedConfig
 from embodied.rewards.judge import JudgedReward, relabelled
 from embodied.rewards.scorer import Scorer
 from embodied.rewards.task import DenseReward, ScaledReward, SuccessReward, TaskReward
+from embodied.runtime.places import Place, Supply
 from embodied.seeding import Random, seeded_weights
 from embodied.training.collector import Collector
+from embodied.training.config import TrainConfig
 from embodied.training.demonstrations import Demonstrations
 from embodied.training.loops.distill import DistillLoop
 from embodied.training.loops.off_policy import OffPolicyLoop
@@ -36,9 +38,20 @@ from embodied_policies.actor import Actor
 from embodied_policies.normalizer import Normalizer
 
 
+def off_policy_algorithm(
+    config: TrainConfig, base: Actor, random: Random, informed: Normalizer | None
+) -> OffPolicyAlgorithm[OffPolicyConfig]:
+    assert isinstance(config.algo, OffPolicyConfig)
+    with seeded_weights(config.seed, "critic"):
+        if isinstance(config.algo, OGPOConfig):
+            return config.algo.build(base, random, informed)
+        return config.algo.build(base, random)
+
+
 @dataclasses.dataclass
 class Setting:
     run: Run
+    place: Place
     tasks: Sequence[Task]
     base: Actor
     base_episodes: Sequence[Episode]
@@ -53,7 +66,7 @@ class Setting:
         each_step = self.base.config.history > 1 or (head is not None and head.role in ("residual", "direct"))
         return 1 if self.base.eyes is None or each_step else self.base.chunk
 
-    def loop(self) -> OnlineLoop:
+    def loop(self) -> OnlineLoop[Supply]:
         config, base, reward = self.run.config, self.base, self.reward()
         collector = Collector(self.tasks, config.seed, self.run.progress.warn, base, self.stride)
         algo = config.algo
@@ -66,10 +79,13 @@ class Setting:
                 return OnPolicyLoop(
                     algo.build(base, Random(config.seed, "algorithm", self.device)), reward, collector
                 )
-        algorithm = self.off_policy_algorithm()
-        return OffPolicyLoop(algorithm, self.experience(algorithm, reward), collector)
+        random = Random(config.seed, "algorithm", self.device)
+        algorithm = off_policy_algorithm(config, base, random, self._informed())
+        return OffPolicyLoop(
+            algorithm, self.experience(algorithm, reward), self.place.supply(self.stride) or collector
+        )
 
-    def distillation(self, teacher: Actor) -> OnlineLoop:
+    def distillation(self, teacher: Actor) -> OnlineLoop[Supply]:
         config, random = self.run.config, Random(self.run.config.seed, "algorithm", self.device)
         assert isinstance(config.algo, DistillConfig)
         student = bare_copy(self.base, random)
@@ -89,23 +105,22 @@ class Setting:
             return ScaledReward(algo.gamma, self.base_episodes)
         return DenseReward(algo.gamma) if algo.dense_reward else SuccessReward(algo.gamma, task.progress)
 
-    def off_policy_algorithm(self) -> OffPolicyAlgorithm[OffPolicyConfig]:
-        config, random = self.run.config, Random(self.run.config.seed, "algorithm", self.device)
-        assert isinstance(config.algo, OffPolicyConfig)
-        with seeded_weights(config.seed, "critic"):
-            if isinstance(config.algo, OGPOConfig):
-                return config.algo.build(self.base, random, self._informed())
-            return config.algo.build(self.base, random)
-
     def experience(self, algorithm: OffPolicyAlgorithm[OffPolicyConfig], reward: TaskReward) -> Experience:
         config, algo, demos = self.run.config, algorithm.config, self._demos(algorithm.config)
         spec, layout = algorithm.normalizer.spec, (config.policy.history, algorithm.annotation, self.stride)
         replayed = demos if algo.demos_in_replay else []
-        rows = 2 * config.steps + 2 + sum(len(e) + 1 for e in replayed)  # even if each step is an episode
+        beyond = (
+            self.tasks[0].time_limit if config.robot is not None else 0
+        )  # an arm finishes its last episode
+        rows = (
+            2 * (config.steps + beyond) + 2 + sum(len(e) + 1 for e in replayed)
+        )  # even if each step is an episode
         labelled = [reward.label(episode) for episode in demos] if algo.values_demos else demos
         experience = Experience(
             Replay(spec, min(algo.replay_capacity, rows), *layout),
-            Replay.of(spec, labelled, *layout),
+            Replay.of(
+                spec, labelled, *layout, room=0 if config.teleop is None else min(algo.replay_capacity, rows)
+            ),
             reward,
             algo.success_window,
             Random(config.seed, "replay", self.device),

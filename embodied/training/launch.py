@@ -11,7 +11,7 @@ import torch
 from embodied.outputs import output_folder
 from embodied.progress import Progress
 from embodied.settings_file import read_settings, to_yaml
-from embodied.training import preflight
+from embodied.training import pairing, preflight
 from embodied.training.config import TrainConfig
 from embodied.training.prepare import prepare_dataset, prepare_task
 from embodied.training.run import CHECKPOINT, CONFIG, Run, exclusive
@@ -45,13 +45,14 @@ def _execute(folder: Path, config: TrainConfig, fresh: bool) -> dict[str, Any]:
     device = preflight.choose_device(config.device)
     with ExitStack() as stack:
         progress = stack.enter_context(Progress())
-        if config.task.suite == "none":
+        pairing.require_runtime(config)
+        if config.task.suite == "none" and config.robot is None:
             stages = prepare_dataset(folder, config, device, progress)
         else:
             config, stages = prepare_task(folder, config, device, progress, stack)
         if fresh:
             config = _create(folder, config)
-        stack.enter_context(exclusive(folder))
+        stack.enter_context(exclusive(folder / CONFIG))
         run = None
         try:
             run = Run(folder, config, progress)
@@ -83,6 +84,7 @@ def _create(folder: Path, config: TrainConfig) -> TrainConfig:
 
     config = dataclasses.replace(
         config,
+        practice=with_absolute(config.practice, "reset"),
         algo=with_absolute(config.algo, "teacher"),
         reward=with_absolute(config.reward, "path", "goal_image", "goal_video", "cache"),
         demos=with_absolute(config.demos, "path"),

@@ -1,12 +1,15 @@
 """What a method needs of the policy that it starts from, of the task, and of the demonstrations."""
 
+import sys
 from collections.abc import Sequence
 
+from embodied.algorithms.base import AlgoConfig
 from embodied.algorithms.distill import DistillConfig
 from embodied.algorithms.off_policy import OffPolicyConfig
 from embodied.data.demos import require_expert
 from embodied.rewards.config import LearnedConfig
 from embodied.rewards.fitting import needs_fitting
+from embodied.runtime.config import PracticeConfig, RayConfig
 from embodied.text import counted
 from embodied.training.config import TrainConfig
 from embodied_envs.cameras import SCENE
@@ -52,6 +55,30 @@ def scratch_warning(config: TrainConfig, actor: Actor) -> str | None:
     )
 
 
+def require_runtime(config: TrainConfig) -> None:
+    """Acting can be apart from learning only where the learner does not need the acting policy's own data."""
+    apart = (
+        "robot="
+        if config.robot is not None
+        else "runtime=ray"
+        if isinstance(config.runtime, RayConfig)
+        else None
+    )
+    if apart and not isinstance(config.algo, OffPolicyConfig):
+        names = [name for name, kind in AlgoConfig.variants().items() if issubclass(kind, OffPolicyConfig)]
+        raise UserError(
+            f"{apart} needs an off-policy method ({', '.join(sorted(names))}), not algo={config.algo.name}."
+        )
+    if config.robot is None and (config.teleop is not None or config.practice != PracticeConfig()):
+        raise UserError("teleop= and practice.* are for training on an arm. Add robot=sim, or a real one.")
+    if config.robot is not None and not config.steps:
+        raise UserError(
+            "robot= is for practice, which needs steps=. To run a policy on an arm, use `embodied deploy`."
+        )
+    if config.robot is not None and sys.platform == "win32":
+        raise UserError("Training on an arm needs Linux or macOS.")
+
+
 def leak_warning(config: TrainConfig, task: Task, seen: Spec) -> str | None:
     if config.reward.learned and (
         keys := [key for key in task.parts.tells_success if key in seen.observations]
@@ -63,6 +90,10 @@ def leak_warning(config: TrainConfig, task: Task, seen: Spec) -> str | None:
 def teacher_of(config: TrainConfig, task: Task) -> Actor | None:
     if not isinstance(algo := config.algo, DistillConfig):
         return None
+    if algo.teacher is None:
+        raise UserError(
+            "algo=distill needs algo.teacher=RUN_OR_BUNDLE: a policy that reads the task's state."
+        )
     teacher, policy = Bundle.load(algo.teacher).actor, config.policy
     if teacher.eyes is not None:
         raise UserError(f"The teacher {algo.teacher} has cameras. A teacher reads the task's state.")

@@ -8,13 +8,12 @@ import torch
 
 from embodied.algorithms.learner import frozen_copy
 from embodied.evaluation.eval_file import write_eval
-from embodied.evaluation.play import play
 from embodied.evaluation.scores import Scores
 from embodied.evaluation.selection import Selection, merit, verdict
 from embodied.evaluation.video import Video, film
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.judge import JudgedTask
 from embodied.rewards.scorer import Scorer
+from embodied.runtime.places import Place
 from embodied.seeding import seeded_weights
 from embodied.starts import Starts
 from embodied.training.demonstrations import Demonstrations
@@ -34,6 +33,7 @@ from embodied_policies.heads import Direct
 @dataclasses.dataclass
 class Pipeline:
     run: Run
+    place: Place
     tasks: Sequence[Task]  # for demonstrations, validation and test
     training_tasks: Sequence[Task]  # apart, so that validation interrupts no training episode
     device: torch.device
@@ -72,22 +72,28 @@ class Pipeline:
     def _finetune(self, base: Actor, demos: Demonstrations) -> tuple[Actor, Actor, int]:
         """The last iterate, the policy to ship, and the env step that it comes from."""
         run, config = self.run, self.run.config
-        validating, training = self.tasks, self.training_tasks
         if self.scorer is not None:
-            self.scorer = scorer = fitted(run, self.scorer, self.tasks[0], demos, base)
-            validating, training = (
-                [JudgedTask(t, scorer, config.algo.gamma) for t in ts] for ts in (validating, training)
-            )
-        run.progress.begin("Validating", config.eval.validation_episodes)
-        base_episodes = run.episodes("base_validation", lambda: self._validate(validating, 0, base))
+            self.scorer = fitted(run, self.scorer, self.tasks[0], demos, base)
+        place, seeds = self.place, Starts.VALIDATION.seeds(config.seed, config.eval.validation_episodes)
+        place.begin(self.scorer)
+        run.progress.begin("Validating", len(seeds))
+        base_episodes = run.episodes(
+            "base_validation",
+            lambda: self._log(0, run.gather(place.play(base, seeds, test=False), _running_score)),
+        )
         selection = run.attach("selection", Selection(merit(base_episodes)))
-        setting = Setting(run, training or validating, base, base_episodes, demos, self.scorer, self.device)
+        tasks = place.judged(self.training_tasks or self.tasks, self.scorer)
+        setting = Setting(run, place, tasks, base, base_episodes, demos, self.scorer, self.device)
         loop = setting.loop() if self.teacher is None else setting.distillation(self.teacher)
 
         def validate(step: int, actor: Actor) -> None:
-            selection.consider(step, actor.cpu(), merit(self._validate(validating, step, actor.cpu())))
+            step, actor = min(step, config.steps), actor.cpu()
+            place.validate(
+                actor, seeds, lambda played: selection.consider(step, actor, merit(self._log(step, played)))
+            )
 
         run.attach("finetuning", loop).run(run, validate)
+        place.settle()
         if config.steps and not loop.updates:
             run.progress.warn("The run ended before its first update. Raise steps or lower num_envs.")
         last = loop.policy().cpu()
@@ -99,10 +105,8 @@ class Pipeline:
         final.load_state_dict(selection.weights)
         return last, final, selection.step
 
-    def _validate(self, tasks: Sequence[Task], step: int, actor: Actor) -> list[Episode]:
-        config = self.run.config
-        seeds = Starts.VALIDATION.seeds(config.seed, config.eval.validation_episodes)
-        episodes = self.run.gather(play(tasks, actor, seeds), _running_score if step == 0 else None)
+    def _log(self, step: int, episodes: list[Episode]) -> list[Episode]:
+        """Of a validation."""
         scores, judged, aside = Scores.of(list(map(as_it_was, episodes))), {}, ""
         if self.scorer is not None:
             judged = {"judged_success_rate": Scores.of(episodes).success_rate}
@@ -121,10 +125,10 @@ class Pipeline:
         for name, actor in policies.items():
             if actor not in episodes:
                 run.progress.begin(f"Test {name}", len(seeds))
-                episodes[actor] = run.gather(play(self.tasks, actor, seeds), _running_score)
+                episodes[actor] = run.gather(self.place.play(actor, seeds, test=True), _running_score)
         scores = {name: dataclasses.asdict(Scores.of(episodes[actor])) for name, actor in policies.items()}
-        video = Video(None, "No video was asked for.")
-        if config.report.video:
+        video = Video(None, self.place.cannot_film or "No video was asked for.")
+        if config.report.video and not self.place.cannot_film:
             run.progress.begin("Filming", 1)
             video = film(config.task, episodes[base], episodes[final], start, run.poll)
             if video.webp is None:
@@ -141,7 +145,10 @@ class Pipeline:
         return finish(run, scores | outcome, video)
 
     def _bundle(self, actor: Actor, name: str) -> None:
-        Bundle(actor, self.run.config.task, self.run.config.seed).save(self.run.folder / name)
+        config, task, start = self.run.config, self.run.config.task, None
+        if task.suite == "none":  # on an arm, from a policy that was cloned from its joints
+            start = Bundle.load(self.run.folder / "base" if name != "base" else config.init or "").start
+        Bundle(actor, None if task.suite == "none" else task, config.seed, start).save(self.run.folder / name)
 
 
 def _running_score(episodes: list[Episode]) -> str:

@@ -1,5 +1,7 @@
 """Everything that can be found wrong with a run's settings before it starts."""
 
+import dataclasses
+
 import numpy as np
 import psutil
 import torch
@@ -10,6 +12,8 @@ from embodied.training.config import TrainConfig
 from embodied_envs.errors import UserError
 from embodied_envs.spec import Spec
 from embodied_envs.task import Task
+from embodied_robot.drivers.sim import SimConfig
+from embodied_robot.views import TaskView, simulated_arm
 
 
 def choose_device(name: str) -> torch.device:
@@ -36,6 +40,16 @@ def require_memory(config: TrainConfig, spec: Spec) -> None:
             f"{needed / 2**30:,.1f} GiB with its checkpoint copy, and this machine has {memory / 2**30:.1f} "
             "GiB. Lower algo.replay_capacity, make the observations smaller, or name images in task.cameras."
         )
+
+
+def require_arm(config: TrainConfig, seen: Spec) -> None:
+    """As much as can be known before the arm's own process connects to it."""
+    assert config.robot is not None
+    if config.task.suite != "none":
+        robot = config.robot
+        if isinstance(robot, SimConfig) and robot.model is None:
+            robot = dataclasses.replace(robot, model=simulated_arm(config.task, 0))  # type: ignore[arg-type]
+        TaskView(config.task, robot, seen)
 
 
 def start_state_warning(task: Task, seed: int) -> str | None:

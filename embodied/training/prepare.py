@@ -2,34 +2,43 @@
 
 import dataclasses
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import gymnasium
+import numpy as np
 import torch
+from gymnasium.spaces import Box, Dict
 
 from embodied.data.demos import load_demos, read_demos
 from embodied.progress import Progress
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.fitting import open_reward, settled
+from embodied.rewards.fitting import needs_fitting, open_reward, settled
 from embodied.rewards.stored import stored_settings
+from embodied.runtime.cluster import connected
+from embodied.runtime.config import RayConfig
+from embodied.runtime.on_arm import ArmPlace
+from embodied.runtime.on_ray import RayPlace
+from embodied.runtime.places import Place
 from embodied.training import judging, pairing, preflight
 from embodied.training.config import TrainConfig
 from embodied.training.pipeline import Pipeline
 from embodied.training.run import CHECKPOINT, Run
 from embodied.training.sight import informed_spec, policy_spec, spec_for_task
 from embodied.training.without_task import clone_dataset
-from embodied_envs.cameras import SCENE
+from embodied_envs.cameras import SCENE, Cameras
 from embodied_envs.episode import Episode
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import open_tasks
 from embodied_envs.spec import Camera
-from embodied_envs.task import Task
+from embodied_envs.task import Env, Task, TaskParts, reported_success
 from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle
 from embodied_policies.config import PolicyConfig
 from embodied_policies.eyes import Eyes, with_features
 from embodied_policies.normalizer import origin_columns
+from embodied_robot.joint_view import SECONDS
 
 Stages: TypeAlias = Callable[[Run], dict[str, Any]]
 
@@ -43,7 +52,12 @@ def prepare_task(
         kept = folder / judging.FOLDER
         reward = stored_settings(dataclasses.replace(reward, path=str(kept)) if kept.exists() else reward)
     watched = None if reward is None else reward.camera or SCENE
-    (task,) = stack.enter_context(open_tasks(config.task, 1, watched))
+    simulated = config.task.suite != "none"
+    task = (
+        stack.enter_context(open_tasks(config.task, 1, watched))[0]
+        if simulated
+        else _unsimulated(folder, config, reward)
+    )
     begun = Bundle.load(folder / "base").actor if (folder / "base").exists() else None
     init = None if begun else _initial_policy(config, task, progress)
     config = dataclasses.replace(config, policy=init.config) if init else config
@@ -56,27 +70,54 @@ def prepare_task(
     if spec.cameras and start is None:
         Eyes(spec, config.policy)
     scorer = None if reward is None else open_reward(settled(reward, task.instruction), config.seed)
-    if scorer is not None:
+    if scorer is not None and simulated:
         task.begin(0)
         task.picture(watched or SCENE, Camera(16, 16))
     for warning in (
-        preflight.start_state_warning(task, config.seed),
+        simulated and preflight.start_state_warning(task, config.seed),
         pairing.leak_warning(config, task, spec),
     ):
         if warning:
             progress.warn(warning)
-    count = config.num_envs
-    tasks = [
-        task,
-        *stack.enter_context(open_tasks(config.task, (2 if config.steps else 1) * count - 1, watched)),
-    ]
+    remote = config.runtime if isinstance(config.runtime, RayConfig) and config.finetunes else None
+    if config.robot is not None:
+        preflight.require_arm(config, spec)
+        if remote is not None:
+            progress.warn("The arm is the only collector and evaluator, so runtime=ray has nothing to do.")
+    ray = None if remote is None or config.robot is not None else stack.enter_context(connected(remote))
+    count = config.num_envs if simulated else 1
+    more = (2 if config.steps and remote is None and config.robot is None else 1) * count - 1
+    tasks = [task, *stack.enter_context(open_tasks(config.task, more, watched))]
 
     def stages(run: Run) -> dict[str, Any]:
-        return Pipeline(run, tasks[:count], tasks[count:], device, spec, teacher, scorer).complete(
+        place = Place(run, tasks[:count])
+        if config.robot is not None:
+            place = stack.enter_context(closing(ArmPlace(run, tasks[:count])))
+        elif remote is not None:
+            place = RayPlace(run, tasks[:count], ray, remote)
+        return Pipeline(run, place, tasks[:count], tasks[count:], device, spec, teacher, scorer).complete(
             demos, init
         )
 
     return config, stages
+
+
+def _unsimulated(folder: Path, config: TrainConfig, reward: LearnedConfig | None) -> Task:
+    """For practice on an arm with task=none: what the stages ask of a task, with no env behind it."""
+    if config.init is None:
+        raise UserError(
+            "With task=none, practice starts from a policy. Clone one first, and give it as init=."
+        )
+    if reward is not None and (needs_fitting(reward) or getattr(config.algo, "values_demos", False)):
+        raise UserError(
+            "With task=none, fit the reward first and give reward.path; and leave algo.demo_share at 0."
+        )
+    spec = Bundle.load(folder / "base" if (folder / "base").exists() else config.init).actor.spec
+    env: Env = gymnasium.Env()
+    env.observation_space, env.action_space = Dict({}), Box(-np.inf, np.inf, (len(spec.actions),))
+    limit = config.task.time_limit or round(SECONDS * (spec.control_hz or 1))
+    parts = TaskParts(env, spec, config.task.instruction or "", limit, reported_success)
+    return Task(config.task.full_name, parts, Cameras(config.task.full_name, None, None, spec.cameras))
 
 
 def prepare_dataset(folder: Path, config: TrainConfig, device: torch.device, progress: Progress) -> Stages:

@@ -118,16 +118,16 @@ class Run:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Refuse to write a run that another process is writing. The lock ends with its process."""
-    with (folder / CONFIG).open("rb") as file:
+def exclusive(path: Path, wait: bool = False) -> Iterator[None]:
+    """Lock a file of a run, so that no other process writes that run. The lock ends with its process."""
+    with path.open("rb") as file:
         if sys.platform != "win32":
             import fcntl
 
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError:
-                raise UserError(f"Another process is still training in {folder}.") from None
+                raise UserError(f"Another process is still training in {path.parent}.") from None
             except OSError:
                 pass  # a file system without locks, as some clusters have
         yield

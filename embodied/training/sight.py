@@ -44,7 +44,7 @@ def informed_spec(config: TrainConfig, task: Task, seen: Spec) -> Spec | None:
     """What a privileged critic sees, or None if the critic sees what the policy does."""
     hidden = task.parts.tells_success if config.reward.learned else ()
     signals = {key: signal for key, signal in task.task_spec.observations.items() if key not in hidden}
-    if not (isinstance(config.algo, OGPOConfig) and config.algo.privileged and seen.cameras):
+    if not (isinstance(config.algo, OGPOConfig) and config.algo.privileged and seen.cameras) or config.robot:
         return None
     if signals.keys() <= seen.observations.keys():
         return None

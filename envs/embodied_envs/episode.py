@@ -1,7 +1,7 @@
 """The one thing that readers, collectors and recorders make, and that replay takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from embodied_envs.spec import Array
@@ -44,3 +44,18 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    def part(self, start: int, stop: int) -> "Episode":
+        """Those steps. Unless they are the last, the part is truncated."""
+        steps, rows, whole = slice(start, stop), range(start, stop + 1), stop == len(self)
+        return replace(
+            self,
+            observations={key: values[start : stop + 1] for key, values in self.observations.items()},
+            actions=self.actions[steps],
+            rewards=self.rewards[steps],
+            terminated=self.terminated and whole,
+            success=self.success if whole else None,
+            seed=None if start else self.seed,
+            interventions=None if self.interventions is None else self.interventions[steps],
+            images={key: [frames[row] for row in rows] for key, frames in self.images.items()},
+        )

@@ -35,8 +35,9 @@ def working_backend() -> str | None:
 
 
 def use_working_backend() -> None:
-    """For an env that renders by itself. MuJoCo reads the choice once, when imported."""
-    if "mujoco" not in sys.modules and "MUJOCO_GL" not in os.environ and (backend := working_backend()):
+    """For an env that renders by itself. Gymnasium reads the choice as it renders, but MuJoCo on import."""
+    if "MUJOCO_GL" not in os.environ and (backend := working_backend()):
+        _load_triton()
         os.environ["MUJOCO_GL"] = backend
 
 

@@ -63,7 +63,7 @@ def make_task(config: TaskConfig, render_mode: str | None = None, watched: str |
     names = [*config.cameras, *filter(None, [watched])]
     if (config.suite == "robosuite" and names) or (config.suite == "gym" and SCENE in names):
         render_mode = render_mode or "rgb_array"
-    if render_mode is not None:
+    if render_mode is not None and config.suite == "gym":
         opengl.use_working_backend()
     parts = _suite_module(config.suite).build(config, render_mode)
     changes: dict[str, Any] = {"time_limit": config.time_limit, "instruction": config.instruction}

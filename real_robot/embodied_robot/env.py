@@ -9,15 +9,17 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
+from embodied_envs.arms import Targets
+from embodied_envs.arms.rotations import offset
 from embodied_envs.errors import Fault, UserError
 from embodied_envs.images import resized
 from embodied_envs.planner import Planner, PolicyInfo
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import parse
-from embodied_envs.spec import Array, Spec
+from embodied_envs.spec import Array
 from embodied_envs.tasks.base import Signals, Step
 from embodied_envs.tasks.sensing import Measurement
-from embodied_robot.config import CameraConfig, RobotConfig
+from embodied_robot.config import RobotConfig
 from embodied_robot.drivers.sim import SimConfig
 from embodied_robot.foresight import advance
 from embodied_robot.joint_view import JointView
@@ -25,9 +27,11 @@ from embodied_robot.operator import Operator
 from embodied_robot.robot import Robot
 from embodied_robot.scene import Scene, carries
 from embodied_robot.views import Beginning, TaskView, View, simulated_arm
+from embodied_robot.vision.cameras import with_cameras
 from embodied_robot.vision.markers import Markers
 
 GRASP_SECONDS = 1.0
+FOLLOWING = 0.4  # of the way to a leader's pose at each step, which leaves room to brake
 HUGE = 2.0  # widest action ranges beyond its bounds, past which an action is a fault and not clipped
 
 
@@ -67,7 +71,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             assert info is not None
             self.view = JointView(info, config, units)
         self.task_spec, self.time_limit = self.view.spec, self.view.time_limit
-        config = _with_cameras(config, self.task_spec, task)
+        config = with_cameras(config, self.task_spec, task)
         low, high = -np.ones(len(self.task_spec.actions)), np.ones(len(self.task_spec.actions))
         if info is not None:
             info.spec.require(self.task_spec, "the policy", f"robot={config.name}")
@@ -84,6 +88,8 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             ]
         )
 
+        self.prompts = True  # whether the operator is asked to set the scene before each episode
+        self.judges = True  # whether the task's own outcome ends an episode, or is only kept in `outcome`
         self._simulated, self._dry_run = isinstance(config, SimConfig), dry_run
         self._controller = self.view.controller
         self.scene = Scene(config, self.view, self._simulated)
@@ -112,7 +118,10 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             self._set_up(beginning)
             self._held, self._steps = 0, 0
             self.scene.begin(beginning.scene, self._controller.kinematics.tool(robot.value("joints")))
-            return self._observe(), {"success": self.view.outcome(self._signals, 0)[0]}
+            robot.operator.forget_keys()
+            observation = self._observe()
+            self.outcome = self.view.outcome(self._signals, 0)
+            return observation, {"success": self.outcome[0]}
 
     def step(self, action: Array) -> Step:
         robot = self.robot
@@ -120,14 +129,15 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             raise UserError("Call reset() before step().")
         with robot.guarded():
             action = self._checked(action)
-            self._closed = bool(action[-1] > 0)
+            self._closed = bool(self.view.control(action)[-1] > 0)
             if self._dry_run:
                 robot.tick()
                 self._targets = self._controller.start(robot.value("joints")[None])
             else:
                 self._drive(self.view.control(action))
             signals, self._steps = self._observe(), (self._steps or 0) + 1
-            success, terminated = self.view.outcome(signals, self._held)
+            self.outcome = self.view.outcome(self._signals, self._held)
+            success, terminated = self.outcome if self.judges else (None, False)
             truncated = not terminated and self._steps >= self.time_limit
             if terminated or truncated:
                 self._steps = None
@@ -136,6 +146,36 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
 
     def close(self) -> None:
         self.robot.close()
+
+    def hold(self) -> None:
+        """End any episode that is under way."""
+        if self._steps is not None:
+            self._steps = None
+            self.robot.tick()
+
+    def action_along(self, twist: Array, close: bool | None) -> Array:
+        """The action that moves the tool at these shares of its speed. With no `close`, the gripper stays."""
+        controller, grip = self._controller, 1.0 if (self._closed if close is None else close) else -1.0
+        action = np.append(
+            twist[: 6 if controller.arm.dof >= 6 and controller.control != "position" else 3], grip
+        )
+        if controller.control == "joints":
+            action = self.view.from_joints(
+                controller.joint_actions(
+                    action[None], self._targets.position, self.robot.value("joints")[None]
+                )[0]
+            )
+        return action.astype(np.float32).clip(self.action_space.low, self.action_space.high)
+
+    def action_towards(self, joints: Array) -> Array:
+        """The action that brings the arm nearer to these joints."""
+        controller = self._controller
+        if controller.control == "joints":
+            action = self.view.from_joints(self.view.joint_action(Targets(joints[None], np.zeros(0))))
+            return action.astype(np.float32).clip(self.action_space.low, self.action_space.high)
+        target, goal = controller.kinematics.tool(np.array([self._targets.position[0], joints]))
+        twist = (FOLLOWING * offset(target, goal) / controller.tool_step).clip(-1, 1)
+        return self.action_along(twist, bool(joints[-1] < controller.arm.gripper_open / 2))
 
     def idle_action(self) -> Array:
         return self.view.idle(self._targets, self._closed).astype(np.float32)
@@ -153,7 +193,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
         robot, question = self.robot, "The gripper will open, and the arm move slowly to its start. Go on?"
         if not robot.enabled or robot.stopped is not None:
             robot.enable(question)
-        elif not self._simulated:
+        elif not self._simulated and self.prompts:
             robot.operator.require(question)
 
     def _set_up(self, beginning: Beginning) -> None:
@@ -169,7 +209,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             robot.link.ask("arrange", goal=None, item=None, hold=True)
             robot.move_to(joints)
         robot.link.ask("arrange", **scene, hold=in_hand)
-        if robot.operator.confirm and not self._simulated and not self._dry_run:
+        if robot.operator.confirm and (self.prompts or in_hand) and not self._simulated and not self._dry_run:
             task = (
                 "Hold the object between the fingers, which will close"
                 if in_hand
@@ -220,22 +260,3 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             name: resized(self.robot.cameras[name].latest().image, size) for name, size in cameras
         }
         return self._signals | self._images
-
-
-def _with_cameras(config: RobotConfig, spec: Spec, task: TaskConfig | None) -> RobotConfig:
-    """Each of the Spec's cameras must be there, at its size. A simulated cell brings its task's own."""
-    cameras = dict(config.cameras)
-    for name, size in spec.cameras.items():
-        if isinstance(config, SimConfig) and task is not None:
-            cameras.setdefault(name, CameraConfig("sim", size.width, size.height))
-        if (given := cameras.get(name)) is None:
-            raise UserError(
-                f"The policy looks through camera '{name}'. Give it as robot.cameras.{name}.source=0."
-            )
-        if (given.height, given.width) != (size.height, size.width) and not given.resize:
-            raise UserError(
-                f"Camera '{name}' is {given.width}×{given.height}, and the policy was trained at "
-                f"{size.width}×{size.height}. Set that size, or robot.cameras.{name}.resize=true to crop "
-                "and scale."
-            )
-    return dataclasses.replace(config, cameras=cameras)

@@ -102,6 +102,12 @@ class Feed:
             return corrected
         return action
 
+    def overruled(self, observation: Observation) -> None:
+        """A person acts at this step, so whatever was planned no longer fits."""
+        self._seen.append(self._policy.flatten(observation))
+        self._queue.clear()
+        self._request = None
+
     def _lead(self) -> int:
         """The steps that the slowest of the last few requests would take."""
         seconds = self._added if self._lockstep else max(self.latencies[-8:], default=0.0)

@@ -104,7 +104,11 @@ class JointView(View):
         return dict.fromkeys(self.spec.observations, self._values(measured.joints[0])), 0
 
     def control(self, action: Array) -> Array:
-        return self._joint_action(Targets(self._joints(action)[None], np.zeros(0)))
+        return self.joint_action(Targets(self._joints(action)[None], np.zeros(0)))
+
+    def from_joints(self, control: Array) -> Array:
+        low, high = self.controller.arm.ranges
+        return self._values(low + (high - low) * (np.append(control[:-1], -control[-1]) + 1) / 2)
 
     def idle(self, targets: Targets, closed: bool) -> Array:
         return self._values(targets.position[0])

@@ -18,6 +18,8 @@ class Operator:
 
     def __init__(self, confirm: bool = True) -> None:
         self.confirm = confirm
+        self.keys = ""  # that mean something else, and so are no stop
+        self._pressed: set[str] = set()
         self._typed = b""
         self._input: int | None = None
         with suppress(OSError, ValueError, AttributeError):  # no standard input, or not a real one
@@ -47,9 +49,21 @@ class Operator:
 
     def wants_stop(self) -> bool:
         self._read(0.0)
+        if self._terminal:
+            self._pressed |= set(self._typed.decode(errors="ignore")) & set(self.keys)
+            self._typed = self._typed.translate(None, self.keys.encode())
         stop = bool(self._typed) if self._terminal else b" " in self._typed
         self._typed = b"" if stop else self._typed
         return stop
+
+    def pressed(self, key: str) -> bool:
+        """Whether one of `keys` has been, since this was last asked."""
+        found = key in self._pressed
+        self._pressed.discard(key)
+        return found
+
+    def forget_keys(self) -> None:
+        self._pressed.clear()
 
     def line(self, timeout: float | None = None) -> str | None:
         """The next line, or None if there is none within `timeout`."""

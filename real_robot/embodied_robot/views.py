@@ -66,11 +66,15 @@ class View(ABC):
     def idle(self, targets: Targets, closed: bool) -> Array:
         """The policy's action for staying put, with a gripper that can only switch `closed` or not."""
 
+    def from_joints(self, control: Array) -> Array:
+        """The inverse of `control`, where the controller takes joints."""
+        return control
+
     def outcome(self, signals: Signals, held: int) -> tuple[bool | None, bool]:
         """Success, if that can be told, and whether the episode is over."""
         return None, False
 
-    def _joint_action(self, targets: Targets) -> Array:
+    def joint_action(self, targets: Targets) -> Array:
         low, high = self.controller.arm.ranges
         return np.asarray(
             (2 * (targets.position[0] - low) / (high - low) - 1) * np.append(np.ones(len(low) - 1), -1)
@@ -125,7 +129,7 @@ class TaskView(View):
 
     def idle(self, targets: Targets, closed: bool) -> Array:
         if self.controller.control == "joints":
-            return self._joint_action(targets)
+            return self.joint_action(targets)
         return np.append(np.zeros(len(self.spec.actions) - 1), 1.0 if closed else -1.0)
 
     def outcome(self, signals: Signals, held: int) -> tuple[bool | None, bool]:

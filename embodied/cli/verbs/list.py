@@ -12,11 +12,11 @@ from embodied_envs.registry import task_names
 def main(arguments: Sequence[str]) -> None:
     if not takes_no_settings("list", arguments):
         return
-    for group in (*groups.groups_of("train"), *groups.groups_of("deploy")):
+    for group in groups.groups_of("train"):
         for option, purpose in groups.options(group).items():
-            print(f"{f'{group}={option}':<18}{purpose}")
+            print(f"{f'{group}={option}':<23}{purpose}")
             if group == "task" and (names := _names(option)):
-                print(textwrap.indent(textwrap.fill(names, 82, break_on_hyphens=False), " " * 18))
+                print(textwrap.indent(textwrap.fill(names, 82, break_on_hyphens=False), " " * 23))
         print()
 
 

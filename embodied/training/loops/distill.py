@@ -24,7 +24,7 @@ from embodied_policies.eyes import joined
 LEAST_LABELS = 64
 
 
-class DistillLoop(OnlineLoop):
+class DistillLoop(OnlineLoop[Collector]):
     """A label is the student's state without its images, the teacher's chunk, and its last image's row."""
 
     parts = (*OnlineLoop.parts, "cloning", "frames")

@@ -2,7 +2,7 @@
 
 from embodied.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from embodied.data.experience import Experience
-from embodied.training.collector import Collector
+from embodied.runtime.places import Supply
 from embodied.training.loops.online import OnlineLoop, Validate
 from embodied.training.loops.supervised import update_offline
 from embodied.training.run import Run
@@ -10,12 +10,12 @@ from embodied_envs.episode import Episode
 from embodied_policies.actor import Actor
 
 
-class OffPolicyLoop(OnlineLoop):
+class OffPolicyLoop(OnlineLoop[Supply]):
     parts = (*OnlineLoop.parts, "algorithm", "experience")
     values = (*OnlineLoop.values, "offline_updates")
 
     def __init__(
-        self, algorithm: OffPolicyAlgorithm[OffPolicyConfig], experience: Experience, collector: Collector
+        self, algorithm: OffPolicyAlgorithm[OffPolicyConfig], experience: Experience, collector: Supply
     ) -> None:
         super().__init__(collector)
         self.algorithm = algorithm
@@ -51,6 +51,6 @@ class OffPolicyLoop(OnlineLoop):
             if self.updates < warmup_updates:
                 self.averages.add(self.algorithm.warm_up(self.experience))
             else:
-                self.averages.add(self.algorithm.update(self.experience, step / total))
+                self.averages.add(self.algorithm.update(self.experience, min(step / total, 1)))
             self.updates += 1
             run.poll()

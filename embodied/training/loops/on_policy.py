@@ -18,7 +18,7 @@ from embodied_policies.actor import Actor
 LEAST_ROLLOUTS = 8  # a short run makes them smaller
 
 
-class OnPolicyLoop(OnlineLoop):
+class OnPolicyLoop(OnlineLoop[Collector]):
     parts = (*OnlineLoop.parts, "algorithm", "reward")
     values = (*OnlineLoop.values, "rollout", "learned_at")
 

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from statistics import fmean
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 from embodied.evaluation.scores import episode_return
+from embodied.runtime.places import Supply
 from embodied.state import Composite
-from embodied.training.collector import Collector
 from embodied.training.judging import as_it_was
 from embodied.training.metrics import Averages
 from embodied.training.run import Run
@@ -15,17 +15,27 @@ from embodied_envs.episode import Episode
 from embodied_policies.actor import Actor
 
 RECENT_EPISODES = 50
+SHOWN = {
+    "intervention_rate": "helped {:.0%}",
+    "slowest_step_ms": "slowest step {:.0f} ms",
+    "safety_stops": "stops {}",
+    "collectors": "collectors {}",
+    "policy_lag": "lag {:.0f}",
+}
 
 Validate: TypeAlias = Callable[[int, Actor], None]
 
 
-class OnlineLoop(Composite, ABC):
+S = TypeVar("S", bound=Supply, covariant=True)
+
+
+class OnlineLoop(Composite, ABC, Generic[S]):
     """Collect, update, and validate. Each duty is due by the counters alone, so any poll is a safe stop."""
 
     parts: tuple[str, ...] = ("collector", "averages")
     values: tuple[str, ...] = ("updates", "recent", "logged_at", "validated_at")
 
-    def __init__(self, collector: Collector) -> None:
+    def __init__(self, collector: S) -> None:
         self.collector = collector
         self.averages = Averages()
         self.recent: dict[str, list[float]] = {}
@@ -50,7 +60,11 @@ class OnlineLoop(Composite, ABC):
             self.learn(run)
             if due(step, self.logged_at, config.logger.every, total):
                 recent = {name: fmean(values) for name, values in self.recent.items()}
-                run.record("train", step, {"updates": self.updates} | recent | self.averages.take())
+                run.record(
+                    "train",
+                    step,
+                    {"updates": self.updates} | recent | self.collector.figures() | self.averages.take(),
+                )
                 self.logged_at = step
             if due(step, self.validated_at, config.eval.every, total):
                 validate(step, self.policy())
@@ -79,9 +93,16 @@ class OnlineLoop(Composite, ABC):
 
     def _note(self) -> str:
         if "success_rate" in self.recent:
-            return f"success {fmean(self.recent['success_rate']):.0%}"
-        return f"return {fmean(self.recent['mean_return']):.4g}" if self.recent else ""
+            first = [f"success {fmean(self.recent['success_rate']):.0%}"]
+        elif "judged_success_rate" in self.recent:
+            first = [f"judged success {fmean(self.recent['judged_success_rate']):.0%}"]
+        else:
+            first = [f"return {fmean(self.recent['mean_return']):.4g}"] if self.recent else []
+        figures = self.collector.figures()
+        return ", ".join(
+            [*first, *(text.format(figures[key]) for key, text in SHOWN.items() if key in figures)]
+        )
 
 
 def due(step: int, last: int, every: int, total: int) -> bool:
-    return step // every > last // every or last < step == total
+    return step // every > last // every or last < total <= step

@@ -89,7 +89,7 @@ class CollectorEnv(VecEnv):
         return [False] * self.num_envs
 
 
-class SB3Loop(OnlineLoop):
+class SB3Loop(OnlineLoop[Collector]):
     """A checkpoint holds the weights, optimisers and replay, but not Stable-Baselines3's random state."""
 
     def __init__(

@@ -1,5 +1,6 @@
 """Cameras, each read by a thread of its own. A frame is RGB, and carries the time at which it arrived."""
 
+import dataclasses
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ import numpy as np
 
 from embodied_envs.errors import Fault, UserError
 from embodied_envs.registry import TaskConfig
-from embodied_envs.spec import Array
+from embodied_envs.spec import Array, Spec
 from embodied_robot.config import CameraConfig, RobotConfig
 from embodied_robot.drivers.sim import SimConfig
 
@@ -45,6 +46,25 @@ def open_camera(
     from embodied_robot.vision.rendered import RenderedCamera
 
     return RenderedCamera(name, robot, task, scene)
+
+
+def with_cameras(config: RobotConfig, spec: Spec, task: TaskConfig | None) -> RobotConfig:
+    """Each of the Spec's cameras must be there, at its size. A simulated cell brings its task's own."""
+    cameras = dict(config.cameras)
+    for name, size in spec.cameras.items():
+        if isinstance(config, SimConfig) and task is not None:
+            cameras.setdefault(name, CameraConfig("sim", size.width, size.height))
+        if (given := cameras.get(name)) is None:
+            raise UserError(
+                f"The policy looks through camera '{name}'. Give it as robot.cameras.{name}.source=0."
+            )
+        if (given.height, given.width) != (size.height, size.width) and not given.resize:
+            raise UserError(
+                f"Camera '{name}' is {given.width}×{given.height}, and the policy was trained at "
+                f"{size.width}×{size.height}. Set that size, or robot.cameras.{name}.resize=true to crop "
+                "and scale."
+            )
+    return dataclasses.replace(config, cameras=cameras)
 
 
 def opencv() -> Any:

@@ -9,6 +9,7 @@ from embodied.cli import groups
 from embodied.cli.verbs.calibrate import CalibrateConfig
 from embodied.cli.verbs.reward import RewardJob
 from embodied.deployment.deploy import DeployConfig
+from embodied.deployment.record import RecordConfig
 from embodied.training.config import TrainConfig
 from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import dotted_keys
@@ -90,12 +91,18 @@ def test_a_sweep_runs_every_combination_in_its_own_folder(cli, tmp_path):
 
 @pytest.mark.parametrize("group", groups.groups_of("train"))
 def test_every_shipped_option_is_valid(settings, group):
-    needs = {"distill": ["algo.teacher=any"]}
+    needs = {
+        "leader": ["teleop.port=any", "teleop.calibration=any"],
+        "franka": ["robot.host=any"],
+        "so101": ["robot.port=any"],
+        "ur": ["robot.host=any", "robot.model=ur5e", "robot.tool_length=0.1"],
+    }
+    needs = needs if group in ("robot", "teleop") else {}
     found = [settings(f"{group}={o}", "task.name=any", *needs.get(o, [])) for o in groups.options(group)]
     assert len({str(config) for config in found}) == len(found) > 0
 
 
-@pytest.mark.parametrize("kind", [TrainConfig, DeployConfig, CalibrateConfig, RewardJob])
+@pytest.mark.parametrize("kind", [TrainConfig, DeployConfig, CalibrateConfig, RewardJob, RecordConfig])
 def test_every_key_is_documented(kind):
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text(encoding="utf-8")))
     assert not {key for key in dotted_keys(kind) if not key.endswith(".name")} - documented

@@ -1,0 +1,10 @@
+# What `train robot=` changes. An arm's time is dear, so there are fewer episodes, and more updates for each.
+steps: 20_000
+eval: {episodes: 20, validation_episodes: 10, every: 5000}
+checkpoint: {every: 1000}
+tuned:
+  ogpo: {steps_per_update: 2, warmup_steps: 1500, warmup_updates: 500}
+  residual: {steps_per_update: 2, warmup_steps: 1500, warmup_updates: 500}
+  expo: {steps_per_update: 4, warmup_steps: 1500, warmup_updates: 500}
+  dsrl: {steps_per_update: 2, warmup_steps: 1500, warmup_updates: 500}
+  rlpd: {steps_per_update: 1}

@@ -1,0 +1,5 @@
+defaults:
+  - task: franka
+  - robot: sim
+  - teleop: keyboard
+  - _self_

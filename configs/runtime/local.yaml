@@ -1,0 +1,2 @@
+# One process, exactly repeatable.
+name: local

@@ -1,0 +1,2 @@
+# A gamepad, through pygame.
+name: gamepad

@@ -1,0 +1,2 @@
+# The keyboard, through pynput.
+name: keyboard

@@ -1,0 +1,2 @@
+# The task's expert, as a stand-in for a person.
+name: scripted

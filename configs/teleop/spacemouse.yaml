@@ -1,0 +1,2 @@
+# A SpaceMouse, through pyspacemouse.
+name: spacemouse

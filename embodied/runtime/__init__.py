@@ -1,0 +1,1 @@
+"""Acting apart from learning: on Ray's actors, or on an arm."""

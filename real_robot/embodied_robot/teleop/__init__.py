@@ -1,0 +1,1 @@
+"""A person's hands on the arm: input devices, and what their commands are as actions."""

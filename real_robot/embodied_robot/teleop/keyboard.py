@@ -1,0 +1,58 @@
+"""The keyboard, through pynput, which tells when a key is let go as a terminal cannot."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from embodied_envs.errors import Fault, UserError
+from embodied_envs.spec import Array
+from embodied_robot.env import RobotEnv
+from embodied_robot.teleop.base import Stick, StickConfig
+
+AXES = ("ws", "ad", "eq", "lj", "ik", "uo")  # the keys for more and for less of each
+CLOSE, OPEN = "c", "v"
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyboardConfig(StickConfig):
+    name: Literal["keyboard"] = "keyboard"
+
+    def open(self, env: RobotEnv) -> "Keyboard":
+        return Keyboard(self, env)
+
+
+class Keyboard(Stick):
+    keys = "".join(AXES) + CLOSE + OPEN
+    help = "w/s, a/d and e/q move; l/j, i/k and u/o turn; c closes and v opens."
+
+    def __init__(self, config: KeyboardConfig, env: RobotEnv) -> None:
+        super().__init__(config, env)
+        self._held: set[str] = set()
+        try:
+            self._listener = importlib.import_module("pynput.keyboard").Listener(
+                on_press=lambda key: self._held.add(_letter(key)),
+                on_release=lambda key: self._held.discard(_letter(key)),
+            )
+        except ImportError as error:  # which is also how it says that there is no display
+            raise UserError(
+                f"The keyboard cannot be read ({str(error).splitlines()[0]}). It needs a desktop, and in "
+                "the clone: "
+                'pip install ".[teleop]"'
+            ) from error
+        self._listener.start()
+
+    def read(self) -> tuple[Array, bool | None]:
+        if not self._listener.is_alive():
+            raise Fault("The keyboard can no longer be read.")
+        held = set(self._held)
+        twist = np.array([float(more in held) - (less in held) for more, less in map(tuple, AXES)])
+        return twist, True if CLOSE in held else False if OPEN in held else None
+
+    def close(self) -> None:
+        self._listener.stop()
+
+
+def _letter(key: Any) -> str:
+    return (getattr(key, "char", None) or "").lower()

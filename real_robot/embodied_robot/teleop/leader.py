@@ -1,0 +1,69 @@
+"""An SO-101 leader arm, whose joints the follower copies. It is only ever read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from embodied_envs.arms import SO101
+from embodied_envs.errors import Fault, UserError
+from embodied_envs.spec import Array
+from embodied_envs.tasks.base import Signals
+from embodied_robot.drivers import feetech
+from embodied_robot.drivers.so101_calibration import read_calibration
+from embodied_robot.env import RobotEnv
+from embodied_robot.teleop.base import Teleop, TeleopConfig
+from embodied_robot.vision.lens import calibration_file
+
+TAKE_OVER = "t"
+NEAR = 0.3  # rad
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaderConfig(TeleopConfig):
+    name: Literal["leader"] = "leader"
+    port: str
+    calibration: str
+
+    def open(self, env: RobotEnv) -> "Leader":
+        return Leader(self, env)
+
+
+class Leader(Teleop):
+    """The follower holds still until the leader has been brought near it, so that it never lunges."""
+
+    keys = TAKE_OVER
+    help = "t takes over and hands back. The arm follows once the leader is near its pose."
+
+    def __init__(self, config: LeaderConfig, env: RobotEnv) -> None:
+        if env.view.controller.arm.name != SO101.name:
+            raise UserError("A leader arm drives only an SO-101.")
+        self._env, self._calibration = env, read_calibration(calibration_file(config.calibration))
+        self._bus = feetech.Bus(config.port, self._calibration.ids, env.robot.config.deadline / 2)
+        self.begin()
+        try:
+            self._joints()
+        except Fault as error:
+            self.close()
+            raise UserError(str(error)) from error
+
+    def begin(self) -> None:
+        self._wanted = self._following = False
+
+    def action(self, observation: Signals, alone: bool) -> Array | None:
+        self._wanted ^= self._env.robot.operator.pressed(TAKE_OVER)
+        if not (alone or self._wanted):
+            self._following = False
+            return None
+        joints = self._joints()
+        self._following |= bool(np.abs(joints - self._env.robot.value("joints"))[:-1].max() < NEAR)
+        return self._env.action_towards(joints) if self._following else self._env.idle_action()
+
+    def close(self) -> None:
+        self._bus.close()
+
+    def _joints(self) -> Array:
+        try:
+            return self._calibration.joints(self._bus.read(feetech.POSITION)[0])
+        except Fault as error:
+            raise Fault(f"The leader arm is lost. {error}") from error

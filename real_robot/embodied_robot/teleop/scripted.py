@@ -1,0 +1,51 @@
+"""A stand-in for a person, to rehearse with: the task's expert, which steps in when it disagrees."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from embodied_envs.errors import UserError
+from embodied_envs.schema import Count
+from embodied_envs.spec import Array
+from embodied_envs.tasks.base import Signals
+from embodied_robot.env import RobotEnv
+from embodied_robot.teleop.base import Teleop, TeleopConfig
+from embodied_robot.views import TaskView
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptedConfig(TeleopConfig):
+    name: Literal["scripted"] = "scripted"
+    patience: Count = 4  # steps in a row on which the policy goes against it
+    steps: Count = 12  # for which it then takes over
+
+    def open(self, env: RobotEnv) -> "Scripted":
+        return Scripted(self, env)
+
+
+class Scripted(Teleop):
+    def __init__(self, config: ScriptedConfig, env: RobotEnv) -> None:
+        if not isinstance(env.view, TaskView) or env.view.blind:
+            raise UserError(
+                "teleop=scripted is a task's expert, so it needs a task and the poses of its things."
+            )
+        self._config, self._env, self._expert = config, env, env.view.env.make_expert()
+        self.begin()
+
+    def begin(self) -> None:
+        self._against = self._left = 0
+
+    def action(self, observation: Signals, alone: bool) -> Array | None:
+        self._advice = self._expert({key: observation[key] for key in self._env.task_spec.observations})
+        self._left = self._config.steps if self._against >= self._config.patience else self._left - 1
+        self._against *= self._left <= 0
+        return self._advice if alone or self._left > 0 else None
+
+    def saw(self, action: Array) -> None:
+        still = self._env.idle_action()
+        agreed = (
+            np.dot((action - still)[:-1], (self._advice - still)[:-1]) > 0
+            and action[-1] * self._advice[-1] > 0
+        )
+        self._against = 0 if agreed else self._against + 1

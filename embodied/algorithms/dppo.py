@@ -15,8 +15,9 @@ from embodied.algorithms.learner import Learner, frozen_copy
 from embodied.algorithms.objectives import clipped_objective
 from embodied.algorithms.on_policy import OnPolicyAlgorithm, OnPolicyConfig
 from embodied.seeding import Random
-from embodied_envs.schema import Fraction, NonNegative, Positive, Rate
+from embodied_envs.schema import Count, CountOrZero, Fraction, NonNegative, Positive, Rate
 from embodied_policies.actor import Actor
+from embodied_policies.config import Few
 from embodied_policies.sampler import Chain
 
 CLIP_GROWTH = 3.0
@@ -25,11 +26,14 @@ CLIP_GROWTH = 3.0
 @dataclass(frozen=True)
 class DPPOConfig(OnPolicyConfig):
     name: Literal["dppo"] = "dppo"
-    actor_learning_rate: Positive = 1e-4
+    rollout_steps: Count = 2500
+    warmup_steps: CountOrZero = 10_000
+    epochs: Few = 4
+    actor_learning_rate: Positive = 2e-4
     sigma: Positive = 0.25
     least_deviation: NonNegative = 0.1
-    first_clip: Rate = 0.001
-    clip: Rate = 0.01
+    first_clip: Rate = 0.02
+    clip: Rate = 0.05
     denoising_discount: Fraction = 0.99
 
     def build(self, base: Actor, random: Random) -> "DPPO":

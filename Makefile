@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint install simulators
+.PHONY: demo test test-slow lint install simulators
 
 demo: $(VENV)/.core  ## Record demonstrations, clone, finetune and test. Pass settings as ARGS="seed=1".
 	$(BIN)/embodied train $(ARGS)
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: install simulators
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import toy
 from embodied.algorithms.cloning import Cloning, CloningConfig
 from embodied.data.replay import Replay
 from embodied.seeding import Random, seeded_weights
+from embodied.training.loops.supervised import SupervisedLoop
 from embodied_policies import Policy
 from embodied_policies.actor import Denoiser
 from embodied_policies.bundle import Bundle
@@ -65,9 +66,12 @@ def test_cloning_keeps_both_modes_through_a_whole_chunk(config):
     with seeded_weights(0, "test"):
         actor = Denoiser(toy.spec(), PolicyConfig(**settings))
     cloning = Cloning(CloningConfig(batch_size=64, learning_rate=1e-2), actor, Random(0, "test"))
-    demos, updates = Replay.of(toy.spec(), episodes), 300 if "backbone" in config else 600
+    loop, updates = (
+        SupervisedLoop(cloning, Replay.of(toy.spec(), episodes), None),
+        300 if "backbone" in config else 600,
+    )
     for update in range(updates):
-        cloning.update(demos, update / updates)
+        loop.update(update / updates)
     policy, actions = Policy(cloning.policy()), []
     for seed in range(60):
         policy.reset(seed)

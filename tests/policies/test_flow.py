@@ -7,6 +7,7 @@ import toy
 from embodied.algorithms.cloning import Cloning, CloningConfig
 from embodied.data.replay import Replay
 from embodied.seeding import Random, seeded_weights
+from embodied.training.loops.supervised import SupervisedLoop
 from embodied_policies.actor import Denoiser
 from embodied_policies.config import CriticConfig, PolicyConfig
 from embodied_policies.flow import FlowSampler
@@ -57,12 +58,10 @@ def test_cloning_keeps_both_modes():
     episodes[0].actions[:], episodes[1].actions[:] = -0.7, 0.7
     with seeded_weights(0, "test"):
         actor = Denoiser(toy.spec(), PolicyConfig(chunk=1, denoising_steps=20, width=64, depth=2))
-    cloning, demos = (
-        Cloning(CloningConfig(learning_rate=1e-2), actor, Random(0, "test")),
-        Replay.of(toy.spec(), episodes),
-    )
+    cloning = Cloning(CloningConfig(learning_rate=1e-2), actor, Random(0, "test"))
+    loop = SupervisedLoop(cloning, Replay.of(toy.spec(), episodes), None)
     for update in range(600):
-        cloning.update(demos, update / 600)
+        loop.update(update / 600)
     actions = cloning.policy()(torch.zeros(1000, 1), Random(1, "test").normal(1000, 1, 1))
     for mode in (-0.7, 0.7):
         assert ((actions - mode).abs() < 0.25).float().mean() > 0.38

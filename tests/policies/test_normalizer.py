@@ -60,7 +60,8 @@ def test_acting_sees_the_history_that_training_saw(steps, history, chunk):
     states = every_state(observations, history)
     assert states[-1, ::2].tolist() == [2 * max(steps - age, 0) for age in range(history, 0, -1)]
     actor, seen = Denoiser(toy.spec(2), PolicyConfig(history=history, chunk=chunk, horizon=4, width=4)), []
-    actor.register_forward_pre_hook(lambda module, arguments: seen.append(arguments[0][0].numpy()))
+    plan = actor.plan
+    actor.plan = lambda state, noise: seen.append(state[0].numpy()) or plan(state, noise)
     policy = Policy(actor)
     policy(np.full(2, 99.0))
     policy.reset()

@@ -1,6 +1,7 @@
 """The Franka driver, through franky, against two simulators of the arm's protocol."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from cells import Expert, Scripted, play, until
 from embodied_envs.errors import UserError
 from embodied_robot import Fault
+
+pytestmark = pytest.mark.slow
 
 franka = pytest.importorskip("emulators.franka")
 FRANKA = {"name": "franka", **franka.SETTINGS, "start_speed": 0.8}
@@ -42,10 +45,16 @@ def test_franka_sim_raises_no_reflex_and_one_that_is_provoked_is_recovered_once(
     with franka.simulator("franka-sim") as sim:
         env = connect(policy, FRANKA | {"hand": False, "recoveries": 1}, Scripted(*["y"] * 9))
 
+        def still():
+            """By position: the simulator's own hold makes the wrist's velocity change sign at every step."""
+            before = sim("state")["joints"]
+            time.sleep(0.3)
+            return np.abs(np.subtract(sim("state")["joints"], before)).max() < 0.001
+
         def knocked():
             with pytest.raises(Fault, match=r"stopped itself.*violation"):
                 play(env, policy, each_step=lambda step: step == 3 and sim("knock"))
-            until(lambda: np.abs(sim("state")["velocities"]).max() < 0.02)
+            until(still)
 
         assert play(env, policy)[1]
         assert not env.robot.events

@@ -159,6 +159,7 @@ def test_the_simulator_s_reward_and_success_reach_nothing_but_the_log(cli, finis
 
 
 @pytest.mark.parametrize("reward", [CLASSIFIER, PROGRESS], ids=["classifier", "progress"])
+@pytest.mark.slow
 def test_ogpo_learns_the_true_task_from_a_reward_that_the_run_fits(cli, reward):
     cloning = "bc.steps=60", "bc.learning_rate=5e-3", "eval.episodes=40", "eval.validation_episodes=20"
     tuning = "steps=2000", "algo.steps_per_update=4", "algo.warmup_steps=400", "algo.warmup_updates=200"

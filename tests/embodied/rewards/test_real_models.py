@@ -15,6 +15,8 @@ from embodied_envs import UserError
 from embodied_envs.spec import Camera
 from models import need_model
 
+pytestmark = pytest.mark.slow
+
 
 def disc(colour, radius=80):
     image = Image.new("RGB", (224, 224), "white")

@@ -190,6 +190,7 @@ def test_preferences_become_a_reward_that_ranks_pictures_and_feeds_iql(cli, serv
     assert "image 1 every time" in cli("reward", "fit", *TASK, *preference, "seed=5", status=2).err
 
 
+@pytest.mark.slow
 def test_a_real_server_reads_our_requests(tmp_path):
     """SmolVLM is too small to judge a task, but it can name a colour."""
     need_model(model := "HuggingFaceTB/SmolVLM-256M-Instruct")

@@ -25,6 +25,8 @@ from embodied.training.run import CHECKPOINT
 from emulators import franka
 from models import need, need_opengl
 
+pytestmark = pytest.mark.slow
+
 ARM = ("robot=sim", "robot.realtime=false", "robot.deadline=20", "robot.start_speed=1", "confirm=false")
 BRIEF = (
     "eval.episodes=1",

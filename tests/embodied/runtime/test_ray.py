@@ -15,6 +15,8 @@ from embodied.runtime.on_ray import RaySupply
 from embodied.training.checkpoint import load_checkpoint
 from embodied.training.run import CHECKPOINT
 
+pytestmark = pytest.mark.slow
+
 FEW = ("runtime=ray", "runtime.slice=50", "runtime.patience=240", "logger.every=100")
 
 

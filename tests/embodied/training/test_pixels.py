@@ -27,6 +27,8 @@ from embodied_robot.serving.server import open_server
 from models import need_model, need_opengl, tiny_dinov2
 from runs import outcome
 
+pytestmark = pytest.mark.slow
+
 SEEING = (*toy.POINT, "task.cameras=[scene]", "task.image_size=20", "policy.observations=[]", "bc.shift=0")
 NETWORKS = (*toy.SMALL[:4], "policy.features=8", "bc.image_batch=32", "num_envs=3", "report.video=false")
 BRIEF = (

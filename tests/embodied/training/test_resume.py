@@ -174,7 +174,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_and_the_metrics_are_kept(cli, 
 
 
 def test_two_processes_cannot_write_one_run(cli, stopped_run):
-    with exclusive(stopped_run):
+    with exclusive(stopped_run / "config.yaml"):
         assert "Another process" in cli("train", "resume=run", status=2).err
 
 

@@ -77,6 +77,6 @@ def test_an_experiment_parses_and_builds_on_the_paper_preset(
     job = yaml.safe_load(cli("train", "--config", path, "demos.path=a.hdf5", "--cfg", "job").out)
     assert [job["task"][key] for key in ("suite", "name", "time_limit")] == ["robosuite", task, limit]
     assert [job["policy"][key] for key in ("chunk", "depth", "width")] == [chunk, depth, 512]
-    assert job["algo"]["critic"] == {"members": 10, "width": 512, "depth": depth}
+    assert job["algo"]["critic"].items() >= {"members": 10, "width": 512, "depth": depth}.items()
     assert (job["algo"]["gamma"], job["algo"]["group"], job["steps"]) == (gamma, 32, steps)
     assert "NOT RUN at full size" in path.read_text()

@@ -24,11 +24,11 @@ class Operator:
         self._input: int | None = None
         with suppress(OSError, ValueError, AttributeError):  # no standard input, or not a real one
             self._input = sys.stdin.fileno()
-        self._terminal = self._input is not None and os.isatty(self._input)
+        self.at_terminal = self._input is not None and os.isatty(self._input)
         self._restore = ExitStack()
 
     def __enter__(self) -> Self:
-        if self._terminal and (terminal := self._input) is not None and sys.platform != "win32":
+        if self.at_terminal and (terminal := self._input) is not None and sys.platform != "win32":
             import termios
 
             with suppress(OSError):  # a terminal, but not the one that controls us
@@ -49,10 +49,10 @@ class Operator:
 
     def wants_stop(self) -> bool:
         self._read(0.0)
-        if self._terminal:
+        if self.at_terminal:
             self._pressed |= set(self._typed.decode(errors="ignore")) & set(self.keys)
             self._typed = self._typed.translate(None, self.keys.encode())
-        stop = bool(self._typed) if self._terminal else b" " in self._typed
+        stop = bool(self._typed) if self.at_terminal else b" " in self._typed
         self._typed = b"" if stop else self._typed
         return stop
 
@@ -81,7 +81,7 @@ class Operator:
 
     def wait(self, instruction: str) -> str:
         """Keys that were pressed before the question are no answer to it."""
-        if self._terminal:
+        if self.at_terminal:
             self._read(0.0)
             self._typed = b""
         self.say(instruction)

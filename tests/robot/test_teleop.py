@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import pty
+import select
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -80,22 +81,44 @@ def test_a_touch_takes_over_and_a_device_that_is_lost_holds_the_arm(mouse, contr
     assert moved[2] > 0.02 > 4 * np.abs(moved[:2]).max()
 
 
-def test_keys_move_the_tool_while_they_are_held(monkeypatch):
+def test_keys_move_the_tool_while_they_are_held_at_the_terminal_and_never_from_another_window(monkeypatch):
     heard = {}
 
     def listener(**callbacks):
         heard.update(callbacks)
         return SimpleNamespace(start=lambda: None, stop=lambda: None, is_alive=lambda: True)
 
-    monkeypatch.setitem(sys.modules, "pynput.keyboard", SimpleNamespace(Listener=listener))
-    with arm() as env, device("keyboard", env, speed=0.5) as teleop:
-        observation, _ = env.reset(seed=0)
-        assert teleop.action(observation, alone=False) is None
-        for key in "Wqc":
+    def action(press="", release="", at_terminal=False):
+        for key in release:
+            heard["on_release"](SimpleNamespace(char=key))
+        for key in press:
             heard["on_press"](SimpleNamespace(char=key))
-        assert teleop.action(observation, alone=False).tolist() == [0.5, 0, -0.5, 0, 0, 0, 1]
-        heard["on_release"](SimpleNamespace(char="w"))
-        assert teleop.action(observation, alone=False)[0] == 0
+        if at_terminal:
+            os.write(ours, press.encode())
+            select.select([theirs], [], [], 30)
+        assert not operator.wants_stop()
+        return teleop.action(observation, alone=False)
+
+    monkeypatch.setitem(sys.modules, "pynput.keyboard", SimpleNamespace(Listener=listener))
+    ours, theirs = pty.openpty()
+    with os.fdopen(theirs) as terminal, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", terminal)
+        with (
+            Operator(confirm=False) as operator,
+            arm(operator=operator) as env,
+            device("keyboard", env, speed=0.5) as teleop,
+        ):
+            operator.keys = teleop.keys
+            observation, _ = env.reset(seed=0)
+            assert action("wasdc") is None
+            assert action("wqc", release="wasdc", at_terminal=True).tolist() == [0.5, 0, -0.5, 0, 0, 0, 1]
+            assert action()[:3].tolist() == [0.5, 0, -0.5]
+            assert action("w", release="w")[:3].tolist() == [0, 0, -0.5]  # pressed again, elsewhere
+            assert action(release="Q")[:3].tolist() == [0, 0, 0]
+            operator.at_terminal = False
+            with pytest.raises(UserError, match="from a terminal"):
+                device("keyboard", env)
+    os.close(ours)
 
 
 def test_a_gamepad_is_read_through_sdl_s_names_and_its_absence_is_named(monkeypatch):
@@ -161,7 +184,7 @@ def test_at_a_terminal_the_operator_s_keys_end_an_episode_and_any_other_stops_th
     os.close(ours)
 
 
-def test_episodes_are_kept_discarded_or_redone_and_a_later_session_adds_to_them(cli, monkeypatch):
+def test_episodes_are_kept_discarded_or_redone_and_a_later_recording_adds_to_them(cli, monkeypatch):
     answers = iter(["y", "r", "k", "d", "", "y", "keep"])
     monkeypatch.setattr(Operator, "wait", lambda *_: next(answers))
     cli(*RECORD, "episodes=2", "out=data")
@@ -176,7 +199,7 @@ def test_episodes_are_kept_discarded_or_redone_and_a_later_session_adds_to_them(
     assert [path.name for path in Path().iterdir()] == ["data"]
 
 
-def test_a_session_that_was_cut_short_loses_no_kept_episode(cli, monkeypatch):
+def test_a_recording_that_was_cut_short_loses_no_kept_episode(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(record, "replace_dataset", lambda *_: Path("absent").read_text())
         cli(*RECORD, "confirm=false", "episodes=1", "out=data", status=1)

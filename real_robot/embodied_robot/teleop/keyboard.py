@@ -1,4 +1,8 @@
-"""The keyboard, through pynput, which tells when a key is let go as a terminal cannot."""
+"""The keyboard, through pynput, which tells when a key is let go as a terminal cannot.
+
+pynput hears the whole desktop. A key counts only once the terminal has had it too, so typing in another
+window moves nothing, and whoever moves the arm is where the stop key is heard.
+"""
 
 import importlib
 from dataclasses import dataclass
@@ -29,11 +33,14 @@ class Keyboard(Stick):
 
     def __init__(self, config: KeyboardConfig, env: RobotEnv) -> None:
         super().__init__(config, env)
-        self._held: set[str] = set()
+        if not env.robot.operator.at_terminal:
+            raise UserError("teleop=keyboard must be run from a terminal, where the stop key is heard.")
+        self._down: dict[str, object] = {}  # a token for each press that has not ended
+        self._typed_here: dict[str, object] = {}
         try:
             self._listener = importlib.import_module("pynput.keyboard").Listener(
-                on_press=lambda key: self._held.add(_letter(key)),
-                on_release=lambda key: self._held.discard(_letter(key)),
+                on_press=lambda key: self._down.setdefault(_letter(key), object()),
+                on_release=lambda key: self._down.pop(_letter(key), None),
             )
         except ImportError as error:  # which is also how it says that there is no display
             raise UserError(
@@ -46,7 +53,10 @@ class Keyboard(Stick):
     def read(self) -> tuple[Array, bool | None]:
         if not self._listener.is_alive():
             raise Fault("The keyboard can no longer be read.")
-        held = set(self._held)
+        down = self._down.copy()  # the listener's thread changes it
+        for key in filter(self._env.robot.operator.pressed, self.keys):
+            self._typed_here[key] = down.get(key)
+        held = {key for key, press in down.items() if self._typed_here.get(key) is press}
         twist = np.array([float(more in held) - (less in held) for more, less in map(tuple, AXES)])
         return twist, True if CLOSE in held else False if OPEN in held else None
 

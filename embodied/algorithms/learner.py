@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,10 @@ from torch import Tensor, nn
 from embodied.state import State
 
 M = TypeVar("M", bound=nn.Module)
+
+MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+ADAM |= {"amsgrad": False, "maximize": False}
 
 
 class Learner:
@@ -20,41 +24,54 @@ class Learner:
     ) -> None:
         self._network, self._slow = network.requires_grad_(True), nn.Module() if slow is None else slow
         self._weights, self._slow_weights = list(network.parameters()), list(self._slow.parameters())
-        self._optimizer = torch.optim.Adam(self._weights, learning_rate, fused=True)
+        self._moments: dict[int, dict[str, Tensor]] = {}  # of each weight that has had a gradient
         self._learning_rate = learning_rate
         self._max_norm = max_norm
 
     def step(self, loss: Tensor, tau: float = 1.0, rate_factor: float = 1.0) -> Tensor:
         """Descend on `loss`, move the slow copy by `tau`, and return the gradient's norm before clipping."""
-        self._optimizer.param_groups[0]["lr"] = self._learning_rate * rate_factor
-        self._optimizer.zero_grad()
+        for weight in self._weights:
+            weight.grad = None
         loss.backward()
-        norm = nn.utils.clip_grad_norm_(self._weights, self._max_norm, foreach=True)
-        self._optimizer.step()
+        norm = self._descend(self._learning_rate * rate_factor)
         if self._slow_weights:
             follow(self._slow_weights, self._weights, tau)
+        return norm
+
+    @torch.no_grad()
+    def _descend(self, learning_rate: float) -> Tensor:
+        """torch's fused Adam. Its `Optimizer` costs more than the kernel, and seconds of imports."""
+        used = {index: weight.grad for index, weight in enumerate(self._weights) if weight.grad is not None}
+        for index in used.keys() - self._moments.keys():
+            zeros = torch.zeros_like(used[index])
+            self._moments[index] = {
+                "step": zeros.new_zeros(()),
+                "exp_avg": zeros,
+                "exp_avg_sq": zeros.clone(),
+            }
+        weights, gradients = [self._weights[index].data for index in used], list(used.values())
+        steps, means, squares = ([self._moments[index][key] for index in used] for key in MOMENTS)
+        norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if self._max_norm < math.inf:
+            torch._foreach_mul_(gradients, (self._max_norm / (norm + 1e-6)).clamp(max=1.0))
+        torch._foreach_add_(steps, 1)
+        torch._fused_adam_(weights, gradients, means, squares, [], steps, lr=learning_rate, **ADAM)
         return norm
 
     def state_dict(self) -> State:
         return {
             "network": self._network.state_dict(),
             "slow": self._slow.state_dict(),
-            "adam": moments_of(self._optimizer),
+            "adam": {str(index): moment for index, moment in sorted(self._moments.items())},
         }
 
     def load_state_dict(self, state: State, /) -> None:
         self._network.load_state_dict(state["network"])
         self._slow.load_state_dict(state["slow"])
-        restore_moments(self._optimizer, state["adam"])
-
-
-def moments_of(optimizer: torch.optim.Optimizer) -> State:
-    return {str(index): moment for index, moment in optimizer.state_dict()["state"].items()}
-
-
-def restore_moments(optimizer: torch.optim.Optimizer, moments: State) -> None:
-    state = {int(index): moment for index, moment in moments.items()}
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+        self._moments = {
+            int(index): {key: moment[key].to(self._weights[0].device, copy=True) for key in MOMENTS}
+            for index, moment in state["adam"].items()
+        }
 
 
 @torch.no_grad()

@@ -118,7 +118,11 @@ def named_arrays(observation: Observation, key: str = "") -> dict[str, Array]:
         return {key or STATE: np.asarray(observation)}
     arrays: dict[str, Array] = {}
     for name, value in observation.items():
-        arrays |= named_arrays(value, f"{key}.{name}" if key else name)
+        path = f"{key}.{name}" if key else name
+        if type(value) is np.ndarray and path:  # as nearly all are, at every step
+            arrays[path] = value
+        else:
+            arrays |= named_arrays(value, path)
     return arrays
 
 

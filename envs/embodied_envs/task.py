@@ -202,12 +202,13 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
             observation = dict(observation) if isinstance(observation, Mapping) else {STATE: observation}
             observation |= self._body.of(observation) if self._body else {}
         arrays = named_arrays(observation)
-        values = {f"observation '{key}'": arrays[key] for key in self.task_spec.observations}
-        for source, value in {**values, "reward": np.asarray(reward)}.items():
-            if not np.isfinite(value).all():
-                raise DivergenceError(
-                    f"The env {self.name} gave NaN or infinity in its {source} at episode step {self.steps}."
-                )
+        keys = self.task_spec.observations
+        if not np.isfinite(np.concatenate([*(arrays[key] for key in keys), np.asarray(reward)], None)).all():
+            spoiled = (f"observation '{key}'" for key in keys if not np.isfinite(arrays[key]).all())
+            raise DivergenceError(
+                f"The env {self.name} gave NaN or infinity in its {next(spoiled, 'reward')} at episode step "
+                f"{self.steps}."
+            )
         self._latest = observation
         return observation
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
-from embodied.algorithms.learner import frozen_copy, moments_of, restore_moments
+from embodied.algorithms.learner import frozen_copy
 from embodied.algorithms.sb3 import SB3Config
 from embodied.rewards.task import TaskReward
 from embodied.starts import derive
@@ -139,7 +139,7 @@ class SB3Loop(OnlineLoop[Collector]):
         model = self.model
         state: State = {
             "policy": model.policy.state_dict(),
-            "adam": [moments_of(optimizer) for optimizer in self._optimizers()],
+            "adam": [_moments_of(optimizer) for optimizer in self._optimizers()],
             "log_temperature": getattr(model, "log_ent_coef", None),
         }
         if (replay := getattr(model, "replay_buffer", None)) is not None:
@@ -154,7 +154,8 @@ class SB3Loop(OnlineLoop[Collector]):
         model.set_random_seed(derive(self._seed, f"algorithm from {model.num_timesteps}") // 2)
         model.policy.load_state_dict(saved["policy"])
         for optimizer, moments in zip(self._optimizers(), saved["adam"], strict=True):
-            restore_moments(optimizer, moments)
+            by_index = {int(index): moment for index, moment in moments.items()}
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})
         if saved["log_temperature"] is not None:
             model.log_ent_coef.data.copy_(saved["log_temperature"])
         if "replay" in saved:
@@ -168,3 +169,7 @@ class SB3Loop(OnlineLoop[Collector]):
         return [
             each for each in (*found, getattr(self.model, "ent_coef_optimizer", None)) if each is not None
         ]
+
+
+def _moments_of(optimizer: torch.optim.Optimizer) -> State:
+    return {str(index): moment for index, moment in optimizer.state_dict()["state"].items()}

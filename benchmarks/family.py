@@ -3,7 +3,7 @@
     python benchmarks/family.py --jobs 2 --report reports/family    # on an idle machine: it measures time
     python benchmarks/family.py rlpd-lift iql-mixed
 
-A seed fixes the demonstrations, the clone and the test starts, whichever method follows.
+Each seed is cloned once, and every method starts from that bundle, with the same demonstrations and starts.
 """
 
 import json
@@ -22,35 +22,42 @@ from embodied_envs.registry import TaskConfig, open_tasks
 from embodied_envs.rollout import run_episodes
 
 TASKS = {"franka": "", "metaworld": "task=metaworld"}
+OFF_POLICY = dict.fromkeys(TASKS, "steps=40_000 eval.every=10_000")
+ON_POLICY = {  # about the same wall time on each
+    "franka": "steps=200_000 eval.every=50_000 num_envs=16",
+    "metaworld": "steps=100_000 eval.every=50_000 num_envs=16",
+}
+AT_OUR_RATIO = {task: f"{budget} algo.steps_per_update=8" for task, budget in OFF_POLICY.items()}
 METHODS = {
-    "ogpo": "",
-    "residual": "",
-    "expo": "",
-    "dsrl": "",
-    "rlpd": "",
-    "iql": "",
-    "dppo": "steps=300_000 eval.every=60_000",
-    "resip": "steps=300_000 eval.every=60_000",
-    "sb3_ppo": "steps=300_000 eval.every=60_000",
-    "sb3_sac": "steps=25_000 eval.every=5000",
-    "sb3_td3": "steps=25_000 eval.every=5000",
+    **dict.fromkeys(("ogpo", "residual", "expo", "dsrl", "rlpd"), OFF_POLICY),
+    "iql": dict.fromkeys(TASKS, "steps=0"),
+    **dict.fromkeys(("dppo", "resip", "sb3_ppo"), ON_POLICY),
+    **dict.fromkeys(("sb3_sac", "sb3_td3"), AT_OUR_RATIO),
 }
 COMPARED = {
-    (method, f"{method}-{task}"): f"{of_task} algo={method} {of_method}".strip()
-    for method, of_method in METHODS.items()
-    for task, of_task in TASKS.items()
+    (
+        method,
+        f"{method}-{task}",
+    ): f"init={{out}}/clone-{task}/{{seed}} algo={method} {budget} {TASKS[task]}".strip()
+    for method, budgets in METHODS.items()
+    for task, budget in budgets.items()
 }
 CLASSIC = {
-    "pendulum": "Pendulum-v1 steps=10_000",
-    "double-pendulum": "InvertedDoublePendulum-v5 steps=15_000",
+    "pendulum": "Pendulum-v1 steps=8000 eval.every=2000",
+    "double-pendulum": "InvertedDoublePendulum-v5 steps=12_000 eval.every=4000",
+}
+SACS = {
+    "sac": "algo.critic.width=64 algo.critic_batch=128 algo.critic_learning_rate=1e-3 "
+    "algo.actor_learning_rate=1e-3 algo.temperature_learning_rate=1e-3",
+    "sb3_sac": "algo.batch_size=128 algo.learning_rate=1e-3",
 }
 EXPERIMENTS = {name: settings for (_, name), settings in COMPARED.items()} | {
-    "rlpd-lift": "task.name=lift algo=rlpd",
+    "rlpd-lift": "task.name=lift algo=rlpd steps=40_000 eval.every=10_000",
     "iql-mixed": "algo=iql demos.path={out}/mixed-{seed}",
     **{
-        f"{algo}-{name}": f"task=gym task.name={env} algo={algo} num_envs=1 eval.every=5000 "
+        f"{algo}-{name}": f"task=gym task.name={env} algo={algo} algo.widths=[64,64] {settings} num_envs=1 "
         "eval.validation_episodes=10"
-        for algo in ("sac", "sb3_sac")
+        for algo, settings in SACS.items()
         for name, env in CLASSIC.items()
     },
 }
@@ -64,6 +71,16 @@ def write_mixed(folder: Path, seed: int) -> None:
             seeds = Starts.DEMOS.seeds(seed, count, len(episodes))
             episodes += run_episodes(tasks, lambda s, noise=noise: NoisyExpert(tasks[0], noise, s), seeds)
     write_dataset(Dataset(tasks[0].task_spec, episodes, tasks[0].instruction), folder)
+
+
+def prepare(name: str, seed: int, out: Path) -> None:
+    """What a run starts from."""
+    if name == "iql-mixed" and not (out / f"mixed-{seed}").exists():
+        write_mixed(out / f"mixed-{seed}", seed)
+    for task, settings in TASKS.items():
+        if name.endswith(task):
+            words = f"{settings} steps=0 seed={seed} eval.episodes=1 report.video=false".split()
+            records.train(words, out / f"clone-{task}" / str(seed))
 
 
 def report(out: Path) -> None:
@@ -85,9 +102,6 @@ if __name__ == "__main__":
     parser = records.parser(__doc__, EXPERIMENTS)
     parser.add_argument("--report", type=Path, help="a new folder for the comparison")
     args = parser.parse_args()
-    for seed in args.seeds if "iql-mixed" in args.names else ():
-        if not (args.out / f"mixed-{seed}").exists():
-            write_mixed(args.out / f"mixed-{seed}", seed)
-    print(records.table(records.measure(EXPERIMENTS, args)))
+    print(records.table(records.measure(EXPERIMENTS, args, prepare)))
     if args.report:
         report(args.report)

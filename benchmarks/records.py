@@ -11,7 +11,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ RESULTS = Path(__file__).parent / "results"
 CURVE = ("step", "wall_seconds", "episodes", "success_rate", "mean_return", "mean_length")
 
 Record = dict[str, Any]
-_writing = threading.Lock()
+_writing, _preparing = threading.Lock(), threading.Lock()
 
 
 def parser(description: str | None, experiments: Mapping[str, str]) -> argparse.ArgumentParser:
@@ -38,17 +38,23 @@ def parser(description: str | None, experiments: Mapping[str, str]) -> argparse.
     return options
 
 
-def measure(experiments: Mapping[str, str], args: argparse.Namespace) -> list[tuple[str, Record]]:
-    """The records that `args` ask for, running whichever are missing."""
+def measure(
+    experiments: Mapping[str, str],
+    args: argparse.Namespace,
+    prepare: Callable[[str, int, Path], None] = lambda name, seed, out: None,
+) -> list[tuple[str, Record]]:
+    """The records that `args` ask for, running whichever are missing, each after `prepare`."""
 
     def one(name: str, seed: int) -> tuple[str, Record]:
         settings, folder = experiments[name], args.out.absolute() / name / str(seed)
         if read(name).get(seed, {}).get("settings") != settings:
+            with _preparing:
+                prepare(name, seed, args.out.absolute())
             words = [
                 word.format(data=args.data.absolute(), out=args.out.absolute(), seed=seed)
                 for word in settings.split()
             ]
-            _train([*words, f"seed={seed}", f"report.video={name == 'default'}"], folder)
+            train([*words, f"seed={seed}", f"report.video={name == 'default'}"], folder)
             _write(name, seed, {"settings": settings} | _record(folder))
         return name, read(name)[seed]
 
@@ -83,7 +89,7 @@ def table(records: list[tuple[str, Record]]) -> str:
     return "\n".join(lines)
 
 
-def _train(settings: list[str], folder: Path) -> None:
+def train(settings: list[str], folder: Path) -> None:
     if (folder / "summary.json").exists():
         return
     settings = [f"resume={folder}"] if (folder / "config.yaml").exists() else [*settings, f"out={folder}"]

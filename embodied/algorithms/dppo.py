@@ -15,7 +15,7 @@ from embodied.algorithms.learner import Learner, frozen_copy
 from embodied.algorithms.objectives import clipped_objective
 from embodied.algorithms.on_policy import OnPolicyAlgorithm, OnPolicyConfig
 from embodied.seeding import Random
-from embodied_envs.schema import Count, CountOrZero, Fraction, NonNegative, Positive, Rate
+from embodied_envs.schema import Fraction, NonNegative, Positive, Rate
 from embodied_policies.actor import Actor
 from embodied_policies.config import Few
 from embodied_policies.sampler import Chain
@@ -26,8 +26,6 @@ CLIP_GROWTH = 3.0
 @dataclass(frozen=True)
 class DPPOConfig(OnPolicyConfig):
     name: Literal["dppo"] = "dppo"
-    rollout_steps: Count = 2500
-    warmup_steps: CountOrZero = 10_000
     epochs: Few = 4
     actor_learning_rate: Positive = 2e-4
     sigma: Positive = 0.25

@@ -25,12 +25,13 @@ from embodied_policies.heads import Steered, with_head
 @dataclass(frozen=True)
 class DSRLConfig(SoftConfig):
     name: Literal["dsrl"] = "dsrl"
-    scale: Positive = 1.5
+    scale: Positive = 2.5
     entropy: Entropy = 0.0
+    repeated: bool = True
 
     @property
     def head(self) -> HeadConfig:
-        return HeadConfig("steer", self.widths, scale=self.scale)
+        return HeadConfig("steer", self.widths, scale=self.scale, repeated=self.repeated)
 
     def build(self, base: Actor, random: Random) -> "DSRL":
         return DSRL(self, base, random)
@@ -45,7 +46,7 @@ class DSRL(OffPolicyAlgorithm[DSRLConfig]):
         super().__init__(config, self.actor, self.actor.chunk, random)
         self.soft = SoftActor(config, self.actor.head, random)
         single = replace(config.critic, members=1)
-        self.noise_critic = self.actor.make_critic(single, chunk=base.config.predicted).to(random.device)
+        self.noise_critic = self.actor.make_critic(single, chunk=self.actor.steered).to(random.device)
         self.slow_noise_critic = frozen_copy(self.noise_critic)
         self.noise_learner = Learner(
             self.noise_critic, self.slow_noise_critic, config.critic_learning_rate, max_norm=10.0
@@ -68,7 +69,7 @@ class DSRL(OffPolicyAlgorithm[DSRLConfig]):
 
     def update_critic(self, experience: Experience, rate_factor: float) -> Metrics:
         metrics = super().update_critic(experience, rate_factor)
-        loss = self.distillation_loss(self.features(self.batch(experience).state))
+        loss = self.distillation_loss(self.features(self.batch(experience).state[::2]))
         self.noise_learner.step(loss, self.config.critic_tau, rate_factor)
         return metrics | {"distillation_loss": loss.detach()}
 

@@ -27,13 +27,13 @@ LARGEST_WEIGHT = 100.0
 @dataclass(frozen=True)
 class IQLConfig(OffPolicyConfig):
     name: Literal["iql"] = "iql"
-    offline_updates: Count = 5000
+    offline_updates: Count = 1500
     warmup_steps: CountOrZero = 0
     warmup_updates: CountOrZero = 0
     demo_share: Fraction = 0.25
     failure_share: Fraction = 0.0
     actor_learning_rate: Positive = 5e-4
-    beta: NonNegative = 1.0
+    beta: NonNegative = 3.0
     bc_batch: Size = 256
     best_of: Few = 1
 

@@ -17,8 +17,8 @@ from embodied_policies.config import CriticConfig, Few
 
 @dataclass(frozen=True)
 class OnPolicyConfig(AlgoConfig, ABC):
-    rollout_steps: Count = 5000
-    warmup_steps: CountOrZero = 15_000
+    rollout_steps: Count = 2500
+    warmup_steps: CountOrZero = 5000
     epochs: Few = 5
     batch_size: Size = 256
     gae_lambda: Fraction = 0.95

@@ -21,9 +21,10 @@ from embodied_policies.heads import Residual, with_head
 @dataclass(frozen=True)
 class ResiPConfig(OnPolicyConfig):
     name: Literal["resip"] = "resip"
+    actor_learning_rate: Positive = 5e-4
     widths: tuple[Width, ...] = (256, 256)
-    scale: Positive = 0.1
-    noise: Positive = 0.37
+    scale: Positive = 0.3
+    noise: Positive = 0.7
     clip: Rate = 0.2
 
     @property

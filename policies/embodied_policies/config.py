@@ -59,6 +59,7 @@ class HeadConfig:
     activation: Activation = "relu"
     squash: bool = True  # through tanh
     scale: Positive = 1.0
+    repeated: bool = False  # whether steering gives every action of a chunk the same noise
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.widths) <= 16:

@@ -1,7 +1,6 @@
 """Actors with a head: a small network that finetuning adds to a sampler, or puts in its place."""
 
 import copy
-import math
 from itertools import pairwise
 from typing import TypeVar
 
@@ -69,11 +68,13 @@ class Steered(Denoiser):
 
     def __init__(self, spec: Spec, config: PolicyConfig, head: HeadConfig) -> None:
         super().__init__(spec, config)
-        self.head = Head(head, self.normalizer.size, math.prod(self.noise_shape))
+        self.steered = 1 if head.repeated else config.predicted  # the actions with noise of their own
+        self.head = Head(head, self.normalizer.size, self.steered * len(spec.actions))
 
     def steer(self, features: Tensor, start: Tensor) -> Tensor:
-        """start (B, H * A) -> (B, chunk, A), normalised."""
-        return self.executed(self.sampler.denoise(start.view(-1, *self.noise_shape), features))
+        """start (B, steered * A) -> (B, chunk, A), normalised."""
+        start = start.view(-1, self.steered, self.noise_shape[1]).expand(-1, *self.noise_shape)
+        return self.executed(self.sampler.denoise(start, features))
 
     def candidates(self, features: Tensor, start: Tensor, noise: Tensor | None, sigma: float) -> Tensor:
         return self.steer(features, self.head(features))[:, None]

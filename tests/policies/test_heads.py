@@ -61,9 +61,10 @@ def test_a_residual_sees_every_step_and_not_only_those_that_plan():
 
 @pytest.mark.parametrize("role", ROLES)
 def test_a_bundle_keeps_its_head(role, tmp_path):
-    actor = with_head(ROLES[role], base(), HeadConfig(role, (4, 3), "tanh", scale=0.5))
-    if role == "edit":
-        actor.choose_with(actor.make_critic(CriticConfig(2, 4, layer_norm=False)), 1)
+    with seeded_weights(1, "test"):
+        actor = with_head(ROLES[role], base(), HeadConfig(role, (4, 3), "tanh", scale=0.5))
+        if role == "edit":
+            actor.choose_with(actor.make_critic(CriticConfig(2, 4, layer_norm=False)), 1)
     before = played(actor)
     actor.head.output.weight += 1
     assert played(Bundle.load(saved(actor, tmp_path)).actor) == played(actor) != before
@@ -106,3 +107,12 @@ def test_the_wrappers_refuse_what_cannot_work(tmp_path):
     env.reset()
     with pytest.raises(UserError, match="must be finite"):
         env.step(np.array([0, np.nan]))
+
+
+def test_repeated_steering_gives_every_action_of_a_chunk_the_same_noise(tmp_path):
+    actor = with_head(Steered, base(), HeadConfig("steer", (4,), repeated=True))
+    features, start = torch.ones(1, actor.normalizer.size), torch.tensor([[0.5, -1.0]])
+    expected = actor.executed(actor.sampler.denoise(start[:, None].repeat(1, 3, 1), features))
+    torch.testing.assert_close(actor.steer(features, start), expected)
+    actor.head.output.bias.copy_(start[0])
+    assert played(Bundle.load(saved(actor, tmp_path)).actor) == played(actor)

@@ -47,7 +47,7 @@ def target(algorithm, next_state=ZERO):
 
 
 def test_the_soft_actor_s_density_is_that_of_a_squashed_gaussian(build):
-    soft = build(DSRLConfig(scale=1.5), chunk=3).soft
+    soft = build(DSRLConfig(scale=1.5, repeated=False), chunk=3).soft
     soft.head.output.bias.data, soft.spread.bias.data = tensor([0.3, -1, 0]), tensor([-1, 0, 0.2])
     outputs, density = soft.sample(torch.zeros(50, 1))
     normal = distributions.Normal(soft.head.output.bias, soft.spread.bias.exp())

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from embodied.runtime.replica import episode_state
 from embodied.state import State
-from embodied.training.checkpoint import load_checkpoint, save_checkpoint
+from embodied.training.checkpoint import episode_state, load_checkpoint, save_checkpoint
 from embodied_envs.episode import Episode
 
 

@@ -1,4 +1,4 @@
-"""Demonstrations by teleoperation. Each that is kept is on disk at once, and a later session can add more."""
+"""Demonstrations by teleoperation. Each that is kept is on disk at once, and more can be added later."""
 
 import dataclasses
 import itertools
@@ -28,7 +28,7 @@ from embodied_envs.spec import STATE, Action, Camera, Signal, Spec
 from embodied_robot.config import RobotConfig
 from embodied_robot.env import RobotEnv
 from embodied_robot.operator import Operator
-from embodied_robot.take import FAILED, SUCCEEDED, Take
+from embodied_robot.take import Take, give_keys
 from embodied_robot.teleop.base import Teleop, TeleopConfig
 
 JOINT_HZ = 20.0
@@ -39,7 +39,7 @@ class RecordConfig:
     robot: RobotConfig
     task: TaskConfig
     teleop: TeleopConfig
-    episodes: EpisodeCount = 10  # to keep in this session
+    episodes: EpisodeCount = 10  # to keep this time
     time_limit: Count | None = None  # None: the task's, or 20 s
     append: bool = False  # to the dataset at `out`
     seed: Seed = 0
@@ -59,7 +59,8 @@ def record(config: RecordConfig) -> tuple[Path, int]:
     journal, earlier = Journal(folder.with_name(f"{folder.name}-unmerged")), None
     if len(journal) and not config.append:
         raise UserError(
-            f"{journal.folder} holds episodes of a session that was cut short. Add append=true to keep them."
+            f"{journal.folder} holds episodes of a recording that was cut short. Add append=true to keep "
+            "them."
         )
     if config.append and (folder.exists() or not len(journal)):
         if not (folder / NOTES_PATH).is_file():
@@ -80,17 +81,14 @@ def record(config: RecordConfig) -> tuple[Path, int]:
             (journal.folder, len(journal) and parse(Spec, journal.read(0)[1]["spec"])),
         ]:
             if isinstance(found, Spec):
-                found.require(spec, str(source), "this session")
-                spec.require(found, "this session", str(source))
+                found.require(spec, str(source), "this recording")
+                spec.require(found, "this recording", str(source))
         teleop = stack.enter_context(closing(config.teleop.open(env)))
-        operator.keys = SUCCEEDED + FAILED + teleop.keys
-        operator.say(
-            f"{'Keys':<12}{SUCCEEDED} ends an episode as a success, and {FAILED} as a failure. {teleop.help}"
-        )
+        give_keys(operator, teleop)
         episodes = list(earlier.episodes) if earlier else []
         instruction = config.task.instruction or (earlier.instruction if earlier else env.view.instruction)
         try:
-            _session(config, env, teleop, journal, episodes)
+            _take_episodes(config, env, teleop, journal, episodes)
             env.robot.offer_release()
         finally:
             env.close()
@@ -104,7 +102,7 @@ def record(config: RecordConfig) -> tuple[Path, int]:
     return folder, len(episodes) + len(new)
 
 
-def _session(
+def _take_episodes(
     config: RecordConfig, env: RobotEnv, teleop: Teleop, journal: Journal, earlier: list[Episode]
 ) -> None:
     robot, merged, taken = env.robot, len(earlier), {episode.seed for episode in earlier}

@@ -62,7 +62,5 @@ def fit(scorer: Scorer[Any], episodes: Iterable[Episode], count: int, seed: int,
     elif isinstance(scorer, Preference):
         progress.begin("Asking", scorer.config.pairs)
         scorer.fit([episode.images[camera] for episode in episodes], random, progress.update)
-        if scorer.abstentions:
-            progress.say(
-                f"{scorer.config.vlm} abstained on {scorer.abstentions} of {scorer.config.pairs} pairs."
-            )
+        if abstentions := scorer.cost.abstentions:
+            progress.say(f"{scorer.config.vlm} abstained on {abstentions} of {scorer.config.pairs} pairs.")

@@ -1,7 +1,6 @@
 """From a scorer's verdicts to rewards, and a task that gives only those."""
 
 import dataclasses
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -38,7 +37,7 @@ class Judge:
         due = last or step == self._confirm_at or (step in self._checks and not waiting)
         if due or step in self._looks:
             self._clip.frames.append(self._look(step))
-        if due and (score := self._verdict()) is not None:
+        if due and (score := scorer.verdict(self._clip)) is not None:
             self._score = min(max(score, 0.0), 1.0)
             if score >= scorer.threshold:
                 success = last or (may_end and (step == self._confirm_at or not scorer.config.hold))
@@ -54,13 +53,6 @@ class Judge:
 
     def _look(self, step: int) -> Array:
         return squared(self._picture(step), self._scorer.config.image_size)
-
-    def _verdict(self) -> float | None:
-        began = time.monotonic()
-        score = self._scorer.score(self._clip)
-        self._scorer.seconds += time.monotonic() - began
-        self._scorer.abstentions += score is None
-        return score
 
 
 def shaping(scorer: Scorer[LearnedConfig]) -> float:

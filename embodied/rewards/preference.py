@@ -8,7 +8,7 @@ from torch import Tensor
 
 from embodied.rewards.config import PreferenceConfig
 from embodied.rewards.examples import example_steps, fit_logistic
-from embodied.rewards.scorer import Clip, Scorer, patch_features
+from embodied.rewards.scorer import Clip, Cost, Scorer, patch_features
 from embodied.rewards.vlm import VLM
 from embodied.seeding import Random
 from embodied_envs.episode import Frames
@@ -58,7 +58,7 @@ class Preference(Scorer[PreferenceConfig]):
                 pairs.append(pair)
                 choices.append(float(choice))
             asked(done + 1)
-        self.abstentions += config.pairs - len(choices)
+        self.cost = Cost(abstentions=config.pairs - len(choices))
         if len(choices) < LEAST_CHOICES or len(set(choices)) == 1:
             how = (
                 f"chose image {choices[0] + 1:.0f} every time"

@@ -1,8 +1,9 @@
 """What every learned reward is: a score for how an episode's pictures stand so far."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Generic, Literal, Self, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +18,16 @@ from embodied_policies.pretrained import image_model
 PIXELS, PIXELS_SIDE = "pixels", 32  # the "model" that is no model: the baseline that any other must beat
 
 C = TypeVar("C", bound=LearnedConfig, covariant=True)
+
+
+class Cost(NamedTuple):
+    """Of a scorer's verdicts, in one process."""
+
+    seconds: float = 0.0
+    abstentions: int = 0
+
+    def plus(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds + other.seconds, self.abstentions + other.abstentions)
 
 
 class Clip:
@@ -54,11 +65,17 @@ class Scorer(nn.Module, ABC, Generic[C]):
         self.config = config
         self.threshold = self.usual_threshold if config.threshold is None else config.threshold
         self.labelled = 0  # episodes whose outcomes it was told
-        self.abstentions, self.seconds = 0, 0.0  # in this process
+        self.cost = Cost()
 
     @abstractmethod
     def score(self, clip: Clip) -> float | None:
         """Of the last picture. None is an abstention."""
+
+    def verdict(self, clip: Clip) -> float | None:
+        """`score`, counted in `cost`."""
+        began, score = time.monotonic(), self.score(clip)
+        self.cost = self.cost.plus(Cost(time.monotonic() - began, score is None))
+        return score
 
     def curve(self, clip: Clip) -> list[float] | None:
         """The score at every picture."""

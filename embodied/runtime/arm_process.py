@@ -25,11 +25,11 @@ from embodied.rewards.config import LearnedConfig
 from embodied.rewards.stored import load_reward
 from embodied.runtime.cell import Cell
 from embodied.runtime.on_arm import EPISODES, PLAYED, WEIGHTS
-from embodied.runtime.replica import adopt, episode_state
+from embodied.runtime.replica import adopt
 from embodied.seeding import Random
 from embodied.starts import Starts
 from embodied.training import judging
-from embodied.training.checkpoint import save_checkpoint
+from embodied.training.checkpoint import episode_state, save_checkpoint
 from embodied.training.config import TrainConfig
 from embodied.training.finetuning import off_policy_algorithm
 from embodied.training.run import exclusive
@@ -105,8 +105,8 @@ def serve(
                 tested, episode = load_policy(order["play"]), None
                 while episode is None:
                     episode = cell.episode(tested, order["seed"], assisted=False, judged=not order["test"])
-                save_checkpoint(folder / PLAYED, episode_state(dataclasses.replace(episode, images={})))
-                operator.tell(played=order["seed"])
+                save_checkpoint(folder / PLAYED, episode_state(episode, with_images=False))
+                operator.tell(played=order["seed"], reward_cost=scorer.cost if scorer else ())
             else:
                 adopt(algorithm, (folder / WEIGHTS).read_bytes())  # between episodes, and only then
                 (seed,) = Starts.TRAIN.seeds(config.seed, 1, len(journal))

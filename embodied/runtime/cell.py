@@ -17,7 +17,7 @@ from embodied_robot.drivers.sim import SimConfig
 from embodied_robot.env import RobotEnv
 from embodied_robot.feed import Feed
 from embodied_robot.operator import Operator
-from embodied_robot.take import FAILED, SUCCEEDED, Take
+from embodied_robot.take import Take, give_keys
 from embodied_robot.views import TaskView
 
 
@@ -64,11 +64,7 @@ class Cell:
         )
         if self._tidier is not None:
             self._tidier.spec.require(env.task_spec, f"the policy {practice.reset}", "the arm")
-        operator.keys = SUCCEEDED + FAILED + (self._teleop.keys if self._teleop else "")
-        operator.say(
-            f"{'Keys':<12}{SUCCEEDED} ends an episode as a success, and {FAILED} as a failure. "
-            f"{self._teleop.help if self._teleop else ''}"
-        )
+        give_keys(operator, self._teleop)
         self._config, self._scorer = config, scorer
         self._latency = robot.latency if isinstance(robot, SimConfig) else 0.0
         self._thread = stack.enter_context(ThreadPoolExecutor(1))

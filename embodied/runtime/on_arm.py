@@ -16,7 +16,7 @@ from typing import Any
 from embodied.algorithms.base import Algorithm
 from embodied.data.journal import Journal
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.scorer import Scorer
+from embodied.rewards.scorer import Cost, Scorer
 from embodied.runtime.places import Place, Supply
 from embodied.runtime.replica import published
 from embodied.state import Composite
@@ -98,7 +98,9 @@ class ArmPlace(Place):
     def hear(self, wanted: str) -> None:
         while True:
             with suppress(queue.Empty):
-                if wanted in (news := self._news.get(timeout=WAIT)):
+                news = self._news.get(timeout=WAIT)
+                self.reward_cost = Cost(*news.get("reward_cost", self.reward_cost))
+                if wanted in news:
                     return
                 if "error" in news:
                     self.run.poll()  # if both were interrupted, that is the cause

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -88,6 +89,7 @@ class RayPlace(Place):
         self.seats: list[Seat] = []
         self._waiting: deque[tuple[dict[str, bytes], list[int], Callable[[list[Episode]], None]]] = deque()
         self._unsettled = 0
+        self._model: Any = None
 
     def begin(self, scorer: Scorer[LearnedConfig] | None) -> None:
         super().begin(scorer)
@@ -117,12 +119,16 @@ class RayPlace(Place):
             self.ray.kill(seat.actor)
             self.seats.remove(seat)
         self.wait(lambda: not self._unsettled)
+        if self._model is not None:
+            with suppress(self.ray.exceptions.RayError):  # lost, with no node free for it
+                self.reward_cost = self.ray.get(self._model.cost.remote(), timeout=self.config.patience)
         for seat in self.seats:
             self.ray.kill(seat.actor)
 
-    def wait(self, until: Callable[[], bool]) -> None:
-        """Take answers as they come. `until` may give out more jobs."""
+    def wait(self, until: Callable[[], bool], meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Take answers as they come. `meanwhile` gives out more jobs, first and after each."""
         heard_at = time.monotonic()
+        meanwhile()
         while not until():
             self._dispatch()
             firsts = {seat.jobs[0].answer: seat for seat in self.seats if seat.jobs}
@@ -130,6 +136,7 @@ class RayPlace(Place):
             for answer in come:
                 firsts[answer].take()
                 heard_at = time.monotonic()
+            meanwhile()
             working = any(seat.ready and seat.jobs for seat in self.seats if seat.role == "evaluator")
             if time.monotonic() - heard_at > self.config.patience and not working:
                 raise Fault(
@@ -172,7 +179,7 @@ class RaySupply(Composite):
         if version != self._weights[0]:
             weights = published(algorithm)
             self._weights, self._weight_bytes = (version, self._place.ray.put(weights)), len(weights)
-        self._place.wait(lambda: self._ask(at_most) and bool(self._arrived))
+        self._place.wait(lambda: bool(self._arrived), meanwhile=lambda: self._ask(at_most))
         steps, used, answer = self._arrived.popleft()
         self.steps, self._asked = self.steps + steps, self._asked - steps
         self._figures["policy_lag"].append(version - used)
@@ -184,12 +191,12 @@ class RaySupply(Composite):
         recent = {name: fmean(values) for name, values in self._figures.items() if values}
         return recent | {"collectors": ready, "weight_bytes": self._weight_bytes}
 
-    def _ask(self, at_most: int) -> bool:
+    def _ask(self, at_most: int) -> None:
         config, (version, weights) = self._place.config, self._weights
         for seat in sorted(self._place.seats, key=lambda seat: len(seat.jobs)):
             while seat.role == "collector" and seat.ready and len(seat.jobs) < config.queue:
                 if (steps := min(config.slice, at_most - self._asked)) <= 0:
-                    return True
+                    return
                 if seat.identity is None:
                     seat.identity = self.identities = self.identities + 1
                 self._asked += steps
@@ -203,7 +210,6 @@ class RaySupply(Composite):
                 seat.jobs.append(
                     Job(seat.actor.collect.remote(seat.identity, self._stride, weights, steps), done, lost)
                 )
-        return True
 
 
 def _ask(model: Any, frames: Any) -> float | None:

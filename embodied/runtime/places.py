@@ -7,7 +7,7 @@ from embodied.algorithms.base import Algorithm
 from embodied.evaluation.play import play
 from embodied.rewards.config import LearnedConfig
 from embodied.rewards.judge import JudgedTask
-from embodied.rewards.scorer import Scorer
+from embodied.rewards.scorer import Cost, Scorer
 from embodied.state import Stateful
 from embodied.training.collector import Played
 from embodied.training.run import Run
@@ -35,6 +35,7 @@ class Place:
     def __init__(self, run: Run, tasks: Sequence[Task]) -> None:
         self.run, self.tasks = run, tasks
         self._validating = tasks
+        self.reward_cost = Cost()  # in other processes
 
     def begin(self, scorer: Scorer[LearnedConfig] | None) -> None:
         """Finetuning starts, so the run's folder has its `base/` and any `reward/`."""

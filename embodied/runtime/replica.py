@@ -3,12 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from embodied.algorithms.base import Algorithm
-from embodied.state import State
 from embodied.training.checkpoint import from_bytes, to_bytes
-from embodied_envs.episode import Episode
 
 
 def published(algorithm: Algorithm) -> bytes:
@@ -26,14 +22,6 @@ def adopt(algorithm: Algorithm, weights: bytes) -> None:
     algorithm.load_state_dict(
         from_bytes(weights, "The published weights") | {"random": algorithm.random.state_dict()}
     )
-
-
-def episode_state(episode: Episode) -> State:
-    images = {
-        name: np.array([frames[step] for step in range(len(frames))])
-        for name, frames in episode.images.items()
-    }
-    return vars(episode) | {"observations": dict(episode.observations), "images": images}
 
 
 def packed(folder: Path) -> dict[str, bytes]:

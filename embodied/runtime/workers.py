@@ -1,6 +1,5 @@
 """What runs in Ray's actors. Weights and episodes travel in the checkpoint's format."""
 
-import dataclasses
 import functools
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,22 +15,21 @@ from embodied.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from embodied.evaluation.play import play
 from embodied.rewards.config import LearnedConfig
 from embodied.rewards.judge import JudgedTask
-from embodied.rewards.scorer import Clip, Scorer
+from embodied.rewards.scorer import Clip, Cost, Scorer
 from embodied.rewards.stored import KINDS, load_reward
 from embodied.runtime.cluster import come_home
-from embodied.runtime.replica import adopt, episode_state, unpack
+from embodied.runtime.replica import adopt, unpack
 from embodied.seeding import Random
-from embodied.training.checkpoint import to_bytes
+from embodied.training.checkpoint import episode_state, to_bytes
 from embodied.training.collector import Collector
 from embodied.training.config import TrainConfig
 from embodied.training.finetuning import off_policy_algorithm
-from embodied.training.sight import informed_spec
+from embodied.training.sight import informed_normalizer
 from embodied_envs.registry import open_tasks
 from embodied_envs.schema import parse
 from embodied_envs.spec import Array
 from embodied_envs.task import Task
 from embodied_policies.bundle import Bundle
-from embodied_policies.normalizer import Normalizer
 
 STARTS_EACH = 10**6  # training starts set aside for each collector that a run ever has
 
@@ -73,10 +71,13 @@ class RewardModel:
         """Pictures that an earlier check of the episode embedded are not embedded again."""
         slots = [self._embedded(hash(np.ascontiguousarray(frame).tobytes())) for frame in frames]
         known = {index: slot[0] for index, slot in enumerate(slots) if slot}
-        score = self._scorer.score(Clip(frames, known))
+        score = self._scorer.verdict(Clip(frames, known))
         for index, features in known.items():
             slots[index][:] = [features]
         return score
+
+    def cost(self) -> Cost:
+        return self._scorer.cost
 
 
 class Player:
@@ -101,10 +102,7 @@ class Player:
         """The episodes that end within `steps` more env steps. `identity` is never another collector's."""
         config, base = self._config, self._base
         if self._collecting is None:
-            spec = informed_spec(config, self._tasks[0], base.spec)
-            informed = (
-                None if spec is None else Normalizer(spec, dataclasses.replace(base.config, relative_to=None))
-            )
+            informed = informed_normalizer(config, self._tasks[0], base)
             algorithm = off_policy_algorithm(
                 config, base, Random(config.seed, f"collector {identity}"), informed
             )

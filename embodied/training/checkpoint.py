@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save, save_file
 
 from embodied.state import State
+from embodied_envs.episode import Episode
 from embodied_envs.errors import UserError
 from embodied_envs.files import require_format, staged_file
 
@@ -47,6 +48,15 @@ def to_bytes(state: State) -> bytes:
 def from_bytes(content: bytes, what: str) -> State:
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     return _put_together(Path(what), header["__metadata__"], load(content).__getitem__)
+
+
+def episode_state(episode: Episode, with_images: bool = True) -> State:
+    """`Episode(**state)` undoes it."""
+    filmed = episode.images if with_images else {}
+    images = {
+        name: np.array([frames[step] for step in range(len(frames))]) for name, frames in filmed.items()
+    }
+    return vars(episode) | {"observations": dict(episode.observations), "images": images}
 
 
 def _taken_apart(state: State) -> tuple[dict[str, torch.Tensor], dict[str, str]]:

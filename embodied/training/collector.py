@@ -110,7 +110,7 @@ class Collector:
         if self._eyes is not None:
             due = last or len(rollout.actions) % self._stride == 0
             rollout.signals[-1][VISION] = (
-                look(self._eyes, rollout.task) if due else rollout.signals[-2][VISION]
+                look(self._eyes, rollout.task.picture) if due else rollout.signals[-2][VISION]
             )
 
     def _noted(self, indices: Sequence[int], move: Move) -> Array:

@@ -30,7 +30,7 @@ from embodied.training.loops.off_policy import OffPolicyLoop
 from embodied.training.loops.on_policy import OnPolicyLoop
 from embodied.training.loops.online import OnlineLoop
 from embodied.training.run import Run
-from embodied.training.sight import informed_spec, with_vision
+from embodied.training.sight import informed_normalizer, with_vision
 from embodied_envs.episode import Episode
 from embodied_envs.history import every_state
 from embodied_envs.task import Task
@@ -131,9 +131,9 @@ class Setting:
 
     def _informed(self) -> Normalizer | None:
         """For a critic that sees the task's state, where the policy does not."""
-        if (spec := informed_spec(self.run.config, self.tasks[0], self.base.spec)) is None:
+        if (normalizer := informed_normalizer(self.run.config, self.tasks[0], self.base)) is None:
             return None
-        normalizer = Normalizer(spec, dataclasses.replace(self.base.config, relative_to=None))
+        spec = normalizer.spec
         states = [
             every_state(spec.flatten(e.observations), normalizer.config.history) for e in self.base_episodes
         ]

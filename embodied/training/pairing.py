@@ -57,14 +57,10 @@ def scratch_warning(config: TrainConfig, actor: Actor) -> str | None:
 
 def require_runtime(config: TrainConfig) -> None:
     """Acting can be apart from learning only where the learner does not need the acting policy's own data."""
-    apart = (
-        "robot="
-        if config.robot is not None
-        else "runtime=ray"
-        if isinstance(config.runtime, RayConfig)
-        else None
-    )
-    if apart and not isinstance(config.algo, OffPolicyConfig):
+    apart = "runtime=ray" if config.robot is None else "robot="
+    if (config.robot is not None or isinstance(config.runtime, RayConfig)) and not isinstance(
+        config.algo, OffPolicyConfig
+    ):
         names = [name for name, kind in AlgoConfig.variants().items() if issubclass(kind, OffPolicyConfig)]
         raise UserError(
             f"{apart} needs an off-policy method ({', '.join(sorted(names))}), not algo={config.algo.name}."

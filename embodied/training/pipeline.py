@@ -140,7 +140,8 @@ class Pipeline:
             said = verdict(episodes[base], None if final is base else episodes[final], start)
         outcome: dict[str, Any] = {"start": start, "shipped_step": step, "verdict": said}
         if (scorer := self.scorer) is not None:
-            cost = {"inference_seconds": round(scorer.seconds, 2), "abstentions": scorer.abstentions}
+            seconds, abstentions = scorer.cost.plus(self.place.reward_cost)
+            cost = {"inference_seconds": round(seconds, 6), "abstentions": abstentions}
             outcome["reward"] = {"name": config.reward.name, "labelled_episodes": scorer.labelled, **cost}
         return finish(run, scores | outcome, video)
 

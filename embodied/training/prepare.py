@@ -1,7 +1,8 @@
 """A run's inputs, opened and checked before anything is written, and the stages that will use them."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -31,7 +32,7 @@ from embodied_envs.cameras import SCENE, Cameras
 from embodied_envs.episode import Episode
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import open_tasks
-from embodied_envs.spec import Camera
+from embodied_envs.spec import Camera, Spec
 from embodied_envs.task import Env, Task, TaskParts, reported_success
 from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle
@@ -39,6 +40,10 @@ from embodied_policies.config import PolicyConfig
 from embodied_policies.eyes import Eyes, with_features
 from embodied_policies.normalizer import origin_columns
 from embodied_robot.joint_view import SECONDS
+
+UNUSED_REWARD = (
+    "With steps=0 the reward judges nothing. The clone is one that a run with it could start from."
+)
 
 Stages: TypeAlias = Callable[[Run], dict[str, Any]]
 
@@ -76,30 +81,34 @@ def prepare_task(
     for warning in (
         simulated and preflight.start_state_warning(task, config.seed),
         pairing.leak_warning(config, task, spec),
+        config.reward.learned and not config.finetunes and UNUSED_REWARD,
     ):
         if warning:
             progress.warn(warning)
+    place_of, count = _choose_place(config, spec, progress, stack), config.num_envs if simulated else 1
+    more = (2 if config.steps and place_of is Place else 1) * count - 1
+    tasks = [task, *stack.enter_context(open_tasks(config.task, more, watched))]
+
+    def stages(run: Run) -> dict[str, Any]:
+        place = place_of(run, tasks[:count])
+        pipeline = Pipeline(run, place, tasks[:count], tasks[count:], device, spec, teacher, scorer)
+        return pipeline.complete(demos, init)
+
+    return config, stages
+
+
+def _choose_place(
+    config: TrainConfig, spec: Spec, progress: Progress, stack: ExitStack
+) -> Callable[[Run, Sequence[Task]], Place]:
     remote = config.runtime if isinstance(config.runtime, RayConfig) and config.finetunes else None
     if config.robot is not None:
         preflight.require_arm(config, spec)
         if remote is not None:
             progress.warn("The arm is the only collector and evaluator, so runtime=ray has nothing to do.")
-    ray = None if remote is None or config.robot is not None else stack.enter_context(connected(remote))
-    count = config.num_envs if simulated else 1
-    more = (2 if config.steps and remote is None and config.robot is None else 1) * count - 1
-    tasks = [task, *stack.enter_context(open_tasks(config.task, more, watched))]
-
-    def stages(run: Run) -> dict[str, Any]:
-        place = Place(run, tasks[:count])
-        if config.robot is not None:
-            place = stack.enter_context(closing(ArmPlace(run, tasks[:count])))
-        elif remote is not None:
-            place = RayPlace(run, tasks[:count], ray, remote)
-        return Pipeline(run, place, tasks[:count], tasks[count:], device, spec, teacher, scorer).complete(
-            demos, init
-        )
-
-    return config, stages
+        return lambda run, tasks: stack.enter_context(closing(ArmPlace(run, tasks)))
+    if remote is None:
+        return Place
+    return functools.partial(RayPlace, ray=stack.enter_context(connected(remote)), config=remote)
 
 
 def _unsimulated(folder: Path, config: TrainConfig, reward: LearnedConfig | None) -> Task:

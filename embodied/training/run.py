@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from embodied.progress import Progress
 from embodied.state import State, Stateful
-from embodied.training.checkpoint import load_checkpoint, save_checkpoint
+from embodied.training.checkpoint import episode_state, load_checkpoint, save_checkpoint
 from embodied.training.config import TrainConfig
 from embodied.training.metrics import MetricsLog
 from embodied_envs.episode import Episode
@@ -75,11 +75,8 @@ class Run:
 
     def episodes(self, name: str, compute: Callable[[], Sequence[Episode]]) -> list[Episode]:
         """`once`, for episodes. Their images stay in the dataset."""
-
-        def pack() -> list[State]:
-            return [vars(e) | {"observations": dict(e.observations), "images": {}} for e in compute()]
-
-        return [Episode(**state) for state in self.once(name, pack)]
+        states = self.once(name, lambda: [episode_state(episode, with_images=False) for episode in compute()])
+        return [Episode(**state) for state in states]
 
     def save(self) -> None:
         parts = {name: part.state_dict() for name, part in self._attached.items()}

@@ -1,7 +1,7 @@
 """What a new policy sees of a task, and how its cameras become features while it practises."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,7 +13,9 @@ from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.images import squared
 from embodied_envs.spec import Array, Spec
 from embodied_envs.task import Task
+from embodied_policies.actor import Actor
 from embodied_policies.eyes import VISION, Eyes
+from embodied_policies.normalizer import Normalizer
 
 
 def policy_spec(config: TrainConfig, offered: Spec, usual: Sequence[str]) -> Spec:
@@ -56,23 +58,26 @@ def informed_spec(config: TrainConfig, task: Task, seen: Spec) -> Spec | None:
     return dataclasses.replace(task.task_spec, observations=signals, cameras={})
 
 
+def informed_normalizer(config: TrainConfig, task: Task, base: Actor) -> Normalizer | None:
+    """Of `informed_spec`, and not yet fitted."""
+    spec = informed_spec(config, task, base.spec)
+    return None if spec is None else Normalizer(spec, dataclasses.replace(base.config, relative_to=None))
+
+
 @torch.no_grad()
-def look(eyes: Eyes, task: Task) -> Array:
-    """The features of the task's present state."""
-    images = np.array([[squared(task.picture(name), eyes.side) for name in eyes.cameras]])
+def look(eyes: Eyes, picture: Callable[[str], Array]) -> Array:
+    """The features of one picture from each camera."""
+    images = np.array([[squared(picture(name), eyes.side) for name in eyes.cameras]])
     features: Array = eyes(torch.from_numpy(images).to(next(eyes.parameters()).device))[0].cpu().numpy()
     return features
 
 
-@torch.no_grad()
 def with_vision(eyes: Eyes, episode: Episode, stride: int) -> Episode:
     """Features in place of images: those of every `stride`th step, held until the next, and of the last."""
     steps = np.arange(len(episode) + 1)
     looked, held = np.unique(np.append(steps[:-1] // stride * stride, steps[-1]), return_inverse=True)
-    device, features = next(eyes.parameters()).device, []
-    for step in looked.tolist():
-        images = np.array([[squared(episode.images[name][step], eyes.side) for name in eyes.cameras]])
-        features.append(eyes(torch.from_numpy(images).to(device))[0].cpu().numpy())
+    shots = ({name: episode.images[name][step] for name in eyes.cameras} for step in looked.tolist())
+    features = [look(eyes, shot.__getitem__) for shot in shots]
     return dataclasses.replace(
         episode, observations={**episode.observations, VISION: np.array(features)[held]}, images={}
     )

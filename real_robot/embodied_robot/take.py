@@ -10,9 +10,16 @@ from embodied_envs.spec import Array
 from embodied_envs.tasks.base import Signals
 from embodied_robot.env import RobotEnv
 from embodied_robot.feed import Feed
+from embodied_robot.operator import Operator
 from embodied_robot.teleop.base import Teleop
 
 SUCCEEDED, FAILED = "y", "n"  # keys that end an episode, where the operator has been given them
+
+
+def give_keys(operator: Operator, teleop: Teleop | None) -> None:
+    operator.keys = SUCCEEDED + FAILED + (teleop.keys if teleop else "")
+    ending = f"{SUCCEEDED} ends an episode as a success, and {FAILED} as a failure."
+    operator.say(f"{'Keys':<12}{ending} {teleop.help if teleop else ''}")
 
 
 class Take:

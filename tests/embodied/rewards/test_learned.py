@@ -89,7 +89,7 @@ def test_shaping_pays_the_same_however_often_progress_is_lost_and_regained():
 def test_an_abstention_is_not_a_score_of_zero():
     scorer = Scripted(ProgressConfig(image_size=16, checks=3), [0, 0.5, None, 0.5], "potential")
     assert play(scorer, 3, gamma=1) == ([9, -1, -1], False)
-    assert scorer.abstentions == 1
+    assert scorer.cost.abstentions == 1
 
 
 def test_vlm_rm_sees_only_what_lies_between_the_baseline_and_the_goal():
@@ -180,6 +180,11 @@ def test_a_run_resumes_bit_for_bit_without_the_reward_s_first_folder(cli, monkey
     shutil.rmtree("reward")
     cli("train", "resume=run")
     assert outcome("run") == outcome("unbroken")
+
+
+def test_a_run_that_only_clones_says_that_its_reward_is_unused(cli):
+    said = cli("train", *TASK, *BRIEF, *CLASSIFIER, "steps=0", "out=run")
+    assert "the reward judges nothing" in " ".join(said.err.split())
 
 
 def test_the_audit_trusts_a_good_reward_and_rejects_one_that_passes_everything(cli, fitted):

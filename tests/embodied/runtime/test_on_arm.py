@@ -182,7 +182,9 @@ def test_a_learned_reward_judges_the_arm_s_episodes_and_a_policy_resets_the_scen
     assert [(len(e), e.success, e.true_success, e.rewards.tolist()) for e in practised("run")] == [
         (7, True, False, [-1] * 6 + [0])
     ] * 2
-    assert json.loads(Path("run/summary.json").read_text())["final"]["success_rate"] == 0  # the task's own
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["final"]["success_rate"] == 0  # the task's own
+    assert summary["reward"]["inference_seconds"] > 0  # which were all spent in the arm's process
 
 
 def test_demonstrations_from_joints_are_recorded_cloned_and_practised_with_no_task(cli, monkeypatch):

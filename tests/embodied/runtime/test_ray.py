@@ -11,7 +11,7 @@ import pytest
 
 import toy
 from embodied.runtime.cluster import quietly
-from embodied.runtime.on_ray import RaySupply
+from embodied.runtime.on_ray import RayPlace, RaySupply
 from embodied.training.checkpoint import load_checkpoint
 from embodied.training.run import CHECKPOINT
 
@@ -49,13 +49,22 @@ def test_a_local_ray_stays_on_loopback_and_hosts_a_reward_model(cli, monkeypatch
             listening.update(c.laddr.ip for c in child.net_connections() if c.status == psutil.CONN_LISTEN)
         return played
 
+    def settle(place, settle=RayPlace.settle):
+        def spend(model):
+            model._scorer.cost = model._scorer.cost._replace(seconds=1000.0)
+
+        place.ray.get(place._model.__ray_call__.remote(spend))
+        settle(place)
+
     monkeypatch.setattr(RaySupply, "step", spy)
+    monkeypatch.setattr(RayPlace, "settle", settle)
     task = "task=gym", "task.name=toy:Glow-v0", "task.expert=toy:slow_expert"
     reward = "reward=classifier", "reward.model=pixels", "reward.image_size=32"
     cli("train", *task, *toy.SMALL, *toy.BRIEF, *reward, *FEW, "runtime.collectors=1", "out=run")
     assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "judged_success_rate" in rows("run", "train")[-1]
     assert [row["step"] for row in rows("run", "validation")] == [0, 300]
+    assert json.loads(Path("run/summary.json").read_text())["reward"]["inference_seconds"] >= 1000
 
 
 def test_on_two_nodes_learning_survives_the_loss_of_a_collector_and_then_of_a_node(cli, monkeypatch):

@@ -47,6 +47,16 @@ def device(name, env, **settings):
 
 
 @pytest.fixture
+def terminal(monkeypatch):
+    """Standard input is a terminal, and this is where to type at it."""
+    ours, theirs = pty.openpty()
+    with os.fdopen(theirs) as stdin, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", stdin)
+        yield ours
+    os.close(ours)
+
+
+@pytest.fixture
 def mouse(monkeypatch):
     library = pytest.importorskip("pyspacemouse")
     state = library.SpaceMouseState()
@@ -81,7 +91,9 @@ def test_a_touch_takes_over_and_a_device_that_is_lost_holds_the_arm(mouse, contr
     assert moved[2] > 0.02 > 4 * np.abs(moved[:2]).max()
 
 
-def test_keys_move_the_tool_while_they_are_held_at_the_terminal_and_never_from_another_window(monkeypatch):
+def test_keys_move_the_tool_while_they_are_held_at_the_terminal_and_never_from_another_window(
+    monkeypatch, terminal
+):
     heard = {}
 
     def listener(**callbacks):
@@ -94,31 +106,27 @@ def test_keys_move_the_tool_while_they_are_held_at_the_terminal_and_never_from_a
         for key in press:
             heard["on_press"](SimpleNamespace(char=key))
         if at_terminal:
-            os.write(ours, press.encode())
-            select.select([theirs], [], [], 30)
+            os.write(terminal, press.encode())
+            select.select([sys.stdin], [], [], 30)
         assert not operator.wants_stop()
         return teleop.action(observation, alone=False)
 
     monkeypatch.setitem(sys.modules, "pynput.keyboard", SimpleNamespace(Listener=listener))
-    ours, theirs = pty.openpty()
-    with os.fdopen(theirs) as terminal, monkeypatch.context() as patch:
-        patch.setattr(sys, "stdin", terminal)
-        with (
-            Operator(confirm=False) as operator,
-            arm(operator=operator) as env,
-            device("keyboard", env, speed=0.5) as teleop,
-        ):
-            operator.keys = teleop.keys
-            observation, _ = env.reset(seed=0)
-            assert action("wasdc") is None
-            assert action("wqc", release="wasdc", at_terminal=True).tolist() == [0.5, 0, -0.5, 0, 0, 0, 1]
-            assert action()[:3].tolist() == [0.5, 0, -0.5]
-            assert action("w", release="w")[:3].tolist() == [0, 0, -0.5]  # pressed again, elsewhere
-            assert action(release="Q")[:3].tolist() == [0, 0, 0]
-            operator.at_terminal = False
-            with pytest.raises(UserError, match="from a terminal"):
-                device("keyboard", env)
-    os.close(ours)
+    with (
+        Operator(confirm=False) as operator,
+        arm(operator=operator) as env,
+        device("keyboard", env, speed=0.5) as teleop,
+    ):
+        operator.keys = teleop.keys
+        observation, _ = env.reset(seed=0)
+        assert action("wasdc") is None
+        assert action("wqc", release="wasdc", at_terminal=True).tolist() == [0.5, 0, -0.5, 0, 0, 0, 1]
+        assert action()[:3].tolist() == [0.5, 0, -0.5]
+        assert action("w", release="w")[:3].tolist() == [0, 0, -0.5]  # pressed again, elsewhere
+        assert action(release="Q")[:3].tolist() == [0, 0, 0]
+        operator.at_terminal = False
+        with pytest.raises(UserError, match="from a terminal"):
+            device("keyboard", env)
 
 
 def test_a_gamepad_is_read_through_sdl_s_names_and_its_absence_is_named(monkeypatch):
@@ -165,23 +173,19 @@ def test_the_follower_waits_for_a_leader_to_come_near_and_then_copies_it(tmp_pat
             np.testing.assert_allclose(read(), leader, atol=0.5)  # through the real library
 
 
-def test_at_a_terminal_the_operator_s_keys_end_an_episode_and_any_other_stops_the_arm(monkeypatch):
-    ours, theirs = pty.openpty()
-    with os.fdopen(theirs) as terminal, monkeypatch.context() as patch:
-        patch.setattr(sys, "stdin", terminal)
-        with (
-            Operator(confirm=False) as operator,
-            arm(operator=operator) as env,
-            device("scripted", env) as teleop,
-        ):
-            operator.keys = "yn"
-            take = Take(env, 0, env.reset(seed=0)[0], [])
-            take.play(None, teleop, lambda take: len(take.actions) == 2 and os.write(ours, b"y"))
-            assert (take.success, len(take.actions) < 8) == (True, True)
-            take = Take(env, 0, env.reset(seed=0)[0], [])
-            with pytest.raises(Fault, match="stop key"):
-                take.play(None, teleop, lambda _: os.write(ours, b"x"))
-    os.close(ours)
+def test_at_a_terminal_the_operator_s_keys_end_an_episode_and_any_other_stops_the_arm(terminal):
+    with (
+        Operator(confirm=False) as operator,
+        arm(operator=operator) as env,
+        device("scripted", env) as teleop,
+    ):
+        operator.keys = "yn"
+        take = Take(env, 0, env.reset(seed=0)[0], [])
+        take.play(None, teleop, lambda take: len(take.actions) == 2 and os.write(terminal, b"y"))
+        assert (take.success, len(take.actions) < 8) == (True, True)
+        take = Take(env, 0, env.reset(seed=0)[0], [])
+        with pytest.raises(Fault, match="stop key"):
+            take.play(None, teleop, lambda _: os.write(terminal, b"x"))
 
 
 def test_episodes_are_kept_discarded_or_redone_and_a_later_recording_adds_to_them(cli, monkeypatch):

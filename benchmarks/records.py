@@ -8,8 +8,10 @@ record and the run's folder. POSIX only.
 import argparse
 import json
 import os
+import shlex
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +19,15 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
-CURVE = ("step", "wall_seconds", "episodes", "success_rate", "mean_return", "mean_length")
+CURVE = (
+    "step",
+    "wall_seconds",
+    "episodes",
+    "success_rate",
+    "mean_return",
+    "mean_length",
+    "judged_success_rate",
+)
 
 Record = dict[str, Any]
 _writing, _preparing = threading.Lock(), threading.Lock()
@@ -42,20 +52,19 @@ def measure(
     experiments: Mapping[str, str],
     args: argparse.Namespace,
     prepare: Callable[[str, int, Path], None] = lambda name, seed, out: None,
+    examine: Callable[[str, int, Path], Record] = lambda name, seed, folder: {},
 ) -> list[tuple[str, Record]]:
-    """The records that `args` ask for, running whichever are missing, each after `prepare`."""
+    """The records that `args` ask for. A missing one is run after `prepare`, and `examine` adds to it."""
 
     def one(name: str, seed: int) -> tuple[str, Record]:
         settings, folder = experiments[name], args.out.absolute() / name / str(seed)
         if read(name).get(seed, {}).get("settings") != settings:
             with _preparing:
                 prepare(name, seed, args.out.absolute())
-            words = [
-                word.format(data=args.data.absolute(), out=args.out.absolute(), seed=seed)
-                for word in settings.split()
-            ]
+            blanks = vars(args) | {"data": args.data.absolute(), "out": args.out.absolute(), "seed": seed}
+            words = [word.format(**blanks) for word in shlex.split(settings)]
             train([*words, f"seed={seed}", f"report.video={name == 'default'}"], folder)
-            _write(name, seed, {"settings": settings} | _record(folder))
+            _write(name, seed, {"settings": settings} | _record(folder) | examine(name, seed, folder))
         return name, read(name)[seed]
 
     with ThreadPoolExecutor(args.jobs) as pool:
@@ -75,18 +84,32 @@ def table(records: list[tuple[str, Record]]) -> str:
         score = "" if scores["mean_score"] is None else f", {scores['mean_score']:.3f}"
         return f"{scores['success_rate']:.1%}{score}"
 
-    lines = [
-        "| Experiment | Seed | Env steps | Cloned | Last | Shipped | 95% interval | Minutes | Peak MiB |"
+    rows = [
+        [
+            "Experiment",
+            "Seed",
+            "Env steps",
+            "Cloned",
+            "Last",
+            "Shipped",
+            "95% interval",
+            "Minutes",
+            "Peak MiB",
+        ]
     ]
-    lines.append("|---" * 9 + "|")
     for name, record in records:
         summary, interval = record["summary"], record["summary"]["final"]["ci95"]
         cells = [name, str(summary["seed"]), f"{summary['env_steps']:,}"]
         cells += [figure(summary[policy]) for policy in ("base", "last", "final")]
         cells.append("" if interval is None else f"{interval[0]:.1%} to {interval[1]:.1%}")
         cells += [f"{summary['wall_seconds'] / 60:.1f}", f"{record['peak_mib']:.0f}"]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        rows.append(cells)
+    return markdown(rows)
+
+
+def markdown(rows: list[list[str]]) -> str:
+    head, *body = (f"| {' | '.join(cells)} |" for cells in rows)
+    return "\n".join([head, "|---" * len(rows[0]) + "|", *body])
 
 
 def train(settings: list[str], folder: Path) -> None:
@@ -94,11 +117,14 @@ def train(settings: list[str], folder: Path) -> None:
         return
     settings = [f"resume={folder}"] if (folder / "config.yaml").exists() else [*settings, f"out={folder}"]
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".log").open("a") as log:
+    with folder.with_suffix(".log").open("a") as log, tempfile.TemporaryFile() as answers:
+        answers.write(b"y\n" * 2000)  # to resume a simulated arm after each safety stop
+        answers.seek(0)
         child = subprocess.Popen(
             [sys.executable, "-m", "embodied", "train", *settings],
             cwd=Path(__file__).parent,  # where the experts that the settings name are
             env=os.environ | {"OMP_NUM_THREADS": "1"},
+            stdin=answers,
             stdout=log,
             stderr=log,
         )
@@ -109,11 +135,24 @@ def train(settings: list[str], folder: Path) -> None:
     folder.with_suffix(".json").write_text(json.dumps({"peak_mib": peak}))
 
 
-def _record(folder: Path) -> Record:
+def outcome(file: str, *words: str) -> Record:
+    """The JSON file that another `embodied` command writes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "embodied", *words, f"out={scratch}/out"]
+        subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=sys.stderr, check=True)
+        found: Record = json.loads(Path(scratch, "out", file).read_text())
+    return found
+
+
+def metrics(folder: Path, stage: str) -> list[Record]:
     rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [row for row in rows if row["stage"] == stage]
+
+
+def _record(folder: Path) -> Record:
     return json.loads(folder.with_suffix(".json").read_text()) | {
         "summary": json.loads((folder / "summary.json").read_text()),
-        "curve": [{key: row[key] for key in CURVE} for row in rows if row["stage"] == "validation"],
+        "curve": [{key: row[key] for key in CURVE if key in row} for row in metrics(folder, "validation")],
     }
 
 

@@ -52,11 +52,16 @@ class SimilarityConfig(LearnedConfig):
 
     name: Literal["vlm_similarity"] = "vlm_similarity"
     model: str = "siglip"
-    checks: Checks = 2
+    checks: Checks = 1
     baseline: str | None = None
     goal_image: str | None = None
     goal_video: str | None = None
     alpha: Fraction = 1.0
+
+    @property
+    def looks(self) -> int:
+        """A video is more than its last picture."""
+        return max(self.checks, 2 if self.goal_video else 1)
 
     def __post_init__(self) -> None:
         given = [key for key in ("goal", "goal_image", "goal_video") if getattr(self, key) is not None]
@@ -70,7 +75,10 @@ class SimilarityConfig(LearnedConfig):
 
 @dataclass(frozen=True)
 class LabelledConfig(LearnedConfig):
+    fixed: ClassVar[tuple[str, ...]] = (*LearnedConfig.fixed, "layer")
+
     image_size: ImageSize = 112
+    layer: Count | None = 4  # of the model, whose features count wherever they are; None: the last, by place
     labels: Annotated[int, Range(0, 1000)] = 10  # of the clone's episodes, that `train` fits on
 
 
@@ -81,7 +89,7 @@ class ClassifierConfig(LabelledConfig):
 
 @dataclass(frozen=True)
 class ProgressConfig(LabelledConfig):
-    fixed: ClassVar = (*LearnedConfig.fixed, "text_model")
+    fixed: ClassVar = (*LabelledConfig.fixed, "text_model")
 
     name: Literal["progress"] = "progress"
     text_model: str | None = "minilm"  # None: it ignores the instruction

@@ -1,5 +1,6 @@
 """Labelled episodes as frozen features. A fitted reward keeps them, so that it can be refitted with more."""
 
+import math
 from abc import abstractmethod
 from typing import TypeVar
 
@@ -15,7 +16,8 @@ from embodied_envs.errors import UserError
 from embodied_policies.eyes import shifted
 
 LOOKS = 12  # evenly from an episode's first picture to its last
-ENDS = 4  # further copies of the last, each moved a little: successes are the scarce examples
+ENDS = 4  # further pictures of the ending, each moved a little: successes are the scarce examples
+ENDING = 0.06  # of an episode
 SHIFT = 0.04
 
 C = TypeVar("C", bound=LabelledConfig, covariant=True)
@@ -23,6 +25,10 @@ C = TypeVar("C", bound=LabelledConfig, covariant=True)
 
 def example_steps(length: int) -> list[int]:
     return [round(step) for step in np.linspace(0, length, LOOKS)]
+
+
+def ending_steps(length: int) -> list[int]:
+    return [math.ceil(step) for step in np.linspace(length, (1 - ENDING) * length, ENDS)]
 
 
 class Labelled(Scorer[C]):
@@ -33,16 +39,17 @@ class Labelled(Scorer[C]):
 
     def __init__(self, config: C) -> None:
         super().__init__(config)
-        self._embed, self.size = patch_features(config.model)
+        self._embed, self.size = patch_features(config.model, config.layer)
         self.register_buffer("examples", torch.zeros(0, LOOKS + ENDS, self.size, dtype=torch.float16))
         self.register_buffer("outcomes", torch.zeros(0, dtype=torch.bool))
         self.register_buffer("centre", torch.zeros(self.size))
         self.register_buffer("spread", torch.ones(()))
 
     def add(self, frames: Frames, success: bool, random: Random) -> None:
-        clip = Clip.of(frames, example_steps(len(frames) - 1), self.config.image_size)
+        length = len(frames) - 1
+        clip = Clip.of(frames, example_steps(length) + ending_steps(length), self.config.image_size)
         offsets = ((2 * random.uniform(ENDS, 2) - 1) * SHIFT * self.config.image_size).round().long()
-        clip.frames += list(shifted(torch.from_numpy(np.array(clip.frames[-1:] * ENDS)), offsets).numpy())
+        clip.frames[LOOKS:] = shifted(torch.from_numpy(np.array(clip.frames[LOOKS:])), offsets).numpy()
         self.examples = torch.cat([self.examples, clip.embedded(self._embed)[None].half()])
         self.outcomes = torch.cat([self.outcomes, torch.tensor([success])])
         self.labelled = len(self.outcomes)

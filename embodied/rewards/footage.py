@@ -7,7 +7,7 @@ import numpy as np
 
 from embodied.data.demos import DemosConfig, record_demos, require_expert
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.examples import example_steps
+from embodied.rewards.examples import ending_steps, example_steps
 from embodied.rewards.scorer import evenly
 from embodied.starts import derive
 from embodied_envs.episode import Episode
@@ -28,7 +28,7 @@ def filmed(task: Task, episodes: Iterable[Episode], config: LearnedConfig) -> It
     for episode in episodes:
         if episode.seed is None:
             raise UserError(f"The episodes have no camera '{camera}' for the reward, and no seeds to replay.")
-        steps = {*example_steps(len(episode)), len(episode) // 3}
+        steps = {*example_steps(len(episode)), *ending_steps(len(episode)), len(episode) // 3}
         steps |= {*evenly(len(episode), config.looks), *evenly(task.time_limit, config.looks)}
         again = film(task, episode, {camera: size}, steps)
         yield dataclasses.replace(again, success=None) if episode.success is None else again

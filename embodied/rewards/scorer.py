@@ -1,5 +1,6 @@
 """What every learned reward is: a score for how an episode's pictures stand so far."""
 
+import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -90,10 +91,13 @@ class Scorer(nn.Module, ABC, Generic[C]):
         return self.requires_grad_(False)
 
 
-def patch_features(model: str) -> tuple[Callable[[Tensor], Tensor], int]:
+def patch_features(model: str, layer: int | None = None) -> tuple[Callable[[Tensor], Tensor], int]:
     """A frozen function of uint8 images, (N, side, side, 3), and the size of what it gives."""
     if model != PIXELS:
-        return image_model(model).patches, image_model(model).size
+        frozen = image_model(model)
+        if layer is None:
+            return frozen.patches, frozen.size
+        return functools.partial(frozen.extremes, layer=layer), 2 * frozen.width
 
     def pixels(images: Tensor) -> Tensor:
         return nn.functional.adaptive_avg_pool2d(images.permute(0, 3, 1, 2) / 255, PIXELS_SIDE).flatten(1)

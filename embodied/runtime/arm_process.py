@@ -110,6 +110,7 @@ def serve(
             else:
                 adopt(algorithm, (folder / WEIGHTS).read_bytes())  # between episodes, and only then
                 (seed,) = Starts.TRAIN.seeds(config.seed, 1, len(journal))
+                began = cell.env.robot.seconds
                 if (episode := cell.episode(policy, seed, assisted=True, judged=True)) is not None:
                     stops = sum(event["kind"] == "stop" for event in cell.env.robot.events)
                     slowest = 1000 * float(np.max(cell.intervals, initial=0))
@@ -117,6 +118,7 @@ def serve(
                         "version": algorithm.updates,
                         "slowest_step_ms": slowest,
                         "stops": stops - events,
+                        "seconds": cell.env.robot.seconds - began,
                     }
                     journal.add(episode if actor.eyes is None else with_vision(actor.eyes, episode, 1), notes)
                     steps, events = steps + len(episode), stops

@@ -118,11 +118,12 @@ class ArmPlace(Place):
 class ArmSupply(Composite):
     """An episode is never cut short to fit, so the last may take a run past its `steps`."""
 
-    values = ("steps", "taken", "stops")
+    values = ("steps", "taken", "stops", "seconds")
 
     def __init__(self, place: ArmPlace) -> None:
         self._place, self._journal = place, Journal(place.run.folder / EPISODES)
         self.steps = self.taken = self.stops = 0
+        self.seconds = 0.0  # that the arm has spent on practice and its resets
         self._recent: deque[dict[str, float]] = deque(maxlen=RECENT_EPISODES)
 
     def step(self, algorithm: Algorithm, at_most: int) -> list[Played]:
@@ -133,11 +134,8 @@ class ArmSupply(Composite):
         while len(self._journal) <= self.taken:
             place.hear("practised")
         episode, notes = self._journal.read(self.taken)
-        self.steps, self.taken, self.stops = (
-            self.steps + len(episode),
-            self.taken + 1,
-            self.stops + notes["stops"],
-        )
+        self.steps, self.taken = self.steps + len(episode), self.taken + 1
+        self.stops, self.seconds = self.stops + notes["stops"], self.seconds + notes["seconds"]
         helped = 0.0 if episode.interventions is None else float(episode.interventions.mean())
         lag = max(version - notes["version"], 0)
         self._recent.append(
@@ -149,4 +147,8 @@ class ArmSupply(Composite):
         recent = {
             key: fmean(row[key] for row in self._recent) for key in (self._recent[0] if self._recent else ())
         }
-        return recent | {"episodes_practised": self.taken, "safety_stops": self.stops}
+        return recent | {
+            "episodes_practised": self.taken,
+            "safety_stops": self.stops,
+            "arm_seconds": self.seconds,
+        }

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import adaptive_avg_pool2d, layer_norm, normalize
 
 from embodied_envs.errors import UserError
 
@@ -21,6 +21,10 @@ ALIASES = {
 }
 GRID = 4  # patches are pooled to this many a side, which keeps where things are
 BATCH = 16
+
+
+class _Reached(Exception):
+    """Carries a layer's output out of a model, so that the later layers are not run."""
 
 
 class ImageModel:
@@ -43,7 +47,8 @@ class ImageModel:
         if not isinstance(getattr(self.tower.config, "patch_size", None), int):
             raise UserError(f"{name} is not a vision transformer. Try {' or '.join(list(ALIASES)[:2])}.")
         self.patch: int = self.tower.config.patch_size
-        self.size: int = GRID**2 * self.tower.config.hidden_size
+        self.width: int = self.tower.config.hidden_size
+        self.size = GRID**2 * self.width
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -53,6 +58,20 @@ class ImageModel:
         side = images.shape[1] // self.patch
         tokens = self._run(self.tower, images).last_hidden_state[:, -(side**2) :]
         return adaptive_avg_pool2d(tokens.transpose(1, 2).unflatten(2, (side, side)), GRID).flatten(1)
+
+    def extremes(self, images: Tensor, layer: int) -> Tensor:
+        """(N, 2 * width): each feature's least and most among the patches, after `layer` layers or all."""
+
+        def stop(module: object, inputs: object, output: Any) -> None:
+            raise _Reached(output if isinstance(output, Tensor) else output[0])
+
+        layers = next(part for part in self.tower.modules() if isinstance(part, torch.nn.ModuleList))
+        try:
+            with layers[:layer][-1].register_forward_hook(stop):
+                self._run(self.tower, images)
+        except _Reached as reached:
+            tokens = reached.args[0][:, -((images.shape[1] // self.patch) ** 2) :]
+        return torch.cat(layer_norm(tokens, [self.width]).aminmax(dim=1), 1)
 
     def embed_images(self, images: Tensor) -> Tensor:
         """Unit vectors, in the space that the model shares with text."""

@@ -37,6 +37,7 @@ class Robot:
         self.enabled = self.declined = False
         self.stopped: str | None = None  # why, until the operator resumes
         self.events: list[dict[str, object]] = []
+        self.seconds = 0.0  # of control periods, which for a simulated arm may pass faster than the clock's
         self._began = time.monotonic()
         with ExitStack() as stack:
             self.link = Link(config, task, period, workspace)
@@ -117,6 +118,7 @@ class Robot:
             raise Fault("The stop key was pressed.")
         for camera in self.cameras.values():
             camera.require_fresh()
+        self.seconds += self.period
         if position is None or velocity is None:
             self.link.ask("hold")
         else:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 from embodied_envs.cameras import SCENE, WRIST
 from embodied_envs.errors import UserError, unknown_name
 from embodied_envs.registry import TaskConfig
-from embodied_envs.rendering import Shot
+from embodied_envs.rendering import Shot, View
 from embodied_envs.spec import STATE, Action, Array, Signal, Spec
 from embodied_envs.suites.filming import filmed
 from embodied_envs.task import Agent, Body, TaskParts, reported_success
@@ -44,6 +44,7 @@ SHOTS = {  # its corner cameras are mounted upside down
     "corner2": Shot("corner2", upside_down=True),
     "corner3": Shot("corner3", upside_down=True),
     "top": Shot("topview"),
+    "close": Shot(View((0.0, 0.75, 0.1), 0.85, 150.0, -30.0)),  # the others show a drawer too small to judge
 }
 
 

@@ -1,7 +1,10 @@
 """The pretrained models that the rewards default to. These skip where the hub is out of reach."""
 
+import functools
+
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
 
 from embodied.data.pictures import read_pictures
@@ -13,6 +16,7 @@ from embodied.rewards.stored import load_reward, save_reward
 from embodied.seeding import Random
 from embodied_envs import UserError
 from embodied_envs.spec import Camera
+from embodied_policies.pretrained import ALIASES, image_model
 from models import need_model
 
 pytestmark = pytest.mark.slow
@@ -70,3 +74,15 @@ def test_a_goal_reads_the_same_however_it_was_saved(tmp_path):
     (tmp_path / "text.png").write_text("no")
     with pytest.raises(UserError, match=r"text\.png"):
         read_pictures(tmp_path / "text.png", 1)
+
+
+@pytest.mark.parametrize(("name", "side"), [("dinov2", 28), ("siglip", 32)])
+def test_an_early_layer_s_features_are_the_whole_model_s(name, side):
+    need_model(ALIASES[name])
+    model, images = image_model(name), torch.from_numpy(disc("green")[None, 20 : 20 + side, 90 : 90 + side])
+    hidden = model._run(functools.partial(model.tower, output_hidden_states=True), images).hidden_states
+    for layer, index in ((2, 2), (99, 12)):
+        tokens = torch.nn.functional.layer_norm(hidden[index][:, -4:], [model.width])
+        torch.testing.assert_close(
+            model.extremes(images, layer), torch.cat([tokens.amin(1), tokens.amax(1)], 1)
+        )

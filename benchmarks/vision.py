@@ -1,0 +1,98 @@
+"""Run the benchmarks of pixel policies and learned rewards that have no record yet, and print their tables.
+
+    python benchmarks/vision.py words-drawer words-door classifier true-reward --jobs 2
+    python benchmarks/vision.py pixel-lift --seeds 0
+
+Each learned reward is audited afterwards, on starts that it was not fitted on.
+"""
+
+import shlex
+from pathlib import Path
+
+import learning
+import records
+from records import Record
+
+CAMERA = "reward=vlm_similarity reward.camera=corner3"
+WORDS = {  # the task, the goal and the baseline
+    "words-drawer": ("drawer-open", "an open drawer", "a closed drawer"),
+    "words-door": ("door-open", "an open safe", "a closed safe"),
+}
+NONSENSE = "reward.goal='a bowl of soup' reward.baseline='a sleeping cat'"
+PICK_PLACE = "task.name=pick_place"
+TEACHER = "varied-lift"
+APPEARANCES = 0.0, 0.6, 1.0
+EXPERIMENTS = {
+    **{
+        name: f"task=metaworld task.name={task} {CAMERA} reward.goal='{goal}' reward.baseline='{baseline}' "
+        "demos.episodes=1 steps=40_000 eval.validation_episodes=30"
+        for name, (task, goal, baseline) in WORDS.items()
+    },
+    "classifier": f"{PICK_PLACE} reward=classifier reward.camera=wrist reward.threshold=0.9",
+    "true-reward": PICK_PLACE,
+    "pixel-lift": f"task.name=lift task.cameras=[scene,wrist] task.appearance={APPEARANCES[1]} algo=distill "
+    f"algo.teacher={{out}}/{TEACHER}/{{seed}} demos.episodes=40 bc.steps=1500 eval.every=10_000",
+}
+AUDITED = (
+    "trusted",
+    "auroc",
+    "true_positive_rate",
+    "near_miss_false_positive_rate",
+    "pixel_baseline",
+    "threshold",
+)
+
+
+def prepare(name: str, seed: int, out: Path) -> None:
+    if name == "pixel-lift":
+        records.train([*learning.EXPERIMENTS[TEACHER].split(), f"seed={seed}"], out / TEACHER / str(seed))
+
+
+def examine(name: str, seed: int, run: Path) -> Record:
+    words = shlex.split(EXPERIMENTS[name])
+
+    def audit(*reward: str) -> Record:
+        chosen = [word for word in words if word.startswith(("task", "reward="))]
+        found = records.outcome("audit.json", "reward", "audit", *chosen, *reward, f"seed={seed}")
+        return {key: found[key] for key in AUDITED}
+
+    def success(appearance: float) -> float:
+        found = records.outcome("eval.json", "eval", f"checkpoint={run}", f"task.appearance={appearance}")
+        return float(found["success_rate"])
+
+    if name == "pixel-lift":
+        return {"appearances": {spread: success(spread) for spread in APPEARANCES[::2]}}
+    audits = {"own": audit(f"reward.path={run}")} if (run / "reward").exists() else {}
+    if name in WORDS and seed == 0:
+        audits["nonsense"] = audit(*shlex.split(f"reward.camera=corner3 {NONSENSE}"))
+    return {"audits": audits}
+
+
+def rewards_table(found: list[tuple[str, Record]]) -> str:
+    heads = (
+        "Experiment",
+        "Seed",
+        "Inference, share of the run",
+        "AUROC",
+        "Successes seen",
+        "Near misses passed",
+    )
+    rows = [[*heads, "By raw pixels", "Trusted"]]
+    for name, record in found:
+        summary = record["summary"]
+        for kind, audit in record.get("audits", {}).items():
+            share = f"{summary['reward']['inference_seconds'] / summary['wall_seconds']:.0%}"
+            rates = audit["true_positive_rate"], audit["near_miss_false_positive_rate"]
+            rates += (audit["pixel_baseline"]["near_miss_false_positive_rate"],)
+            row = [name, str(summary["seed"]), share] if kind == "own" else [f"{name}, {kind}", "0", ""]
+            row += [f"{audit['auroc']:.2f}", *(f"{rate:.0%}" for rate in rates)]
+            rows.append([*row, "yes" if audit["trusted"] else "no"])
+    return records.markdown(rows)
+
+
+if __name__ == "__main__":
+    found = records.measure(EXPERIMENTS, records.parser(__doc__, EXPERIMENTS).parse_args(), prepare, examine)
+    print(records.table(found), rewards_table(found), sep="\n\n")
+    for name, record in found:
+        for spread, rate in record.get("appearances", {}).items():
+            print(f"{name}, seed {record['summary']['seed']}, task.appearance={spread}: {rate:.1%}")

@@ -227,4 +227,4 @@ def _claim(method: str, baseline: str, gain: float, p: float | None) -> str:
         return f"{ONE_SEED} whether “{method}” differs from “{baseline}”"
     if p < LEVEL:
         return f"“{method}” is {'better' if gain > 0 else 'worse'} than “{baseline}”"
-    return f"the difference between “{method}” and “{baseline}” is within noise"
+    return f"the difference between “{method}” and “{baseline}” is within noise, or needs more seeds to show"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import embodied
+from embodied.data.journal import Journal
 from embodied.rewards.config import PreferenceConfig
 from embodied.rewards.scorer import Clip
 from embodied.rewards.stored import load_reward
@@ -50,6 +51,14 @@ def test_a_format_1_reward_scores_as_it_did():
     scorer = load_reward(PreferenceConfig(path=str(FIXTURES / "reward-v1")))
     assert (scorer.threshold, scorer.config.goal) == (0.7, "Glow.")
     assert scorer.score(Clip([PICTURE])) == pytest.approx(0.1 + PICTURE.mean() / 255, abs=1e-4)
+
+
+def test_a_format_1_episode_from_an_arm_is_whole():
+    episode, notes = Journal(FIXTURES / "journal-v1").read(0)
+    assert episode.observations["state"].tolist() == [[0], [1], [2]]
+    assert (episode.actions.tolist(), episode.rewards.tolist()) == ([[0.5], [-0.5]], [0, 1])
+    assert (episode.success, episode.seed, episode.interventions.tolist()) == (True, 7, [False, True])
+    assert notes == {"version": 3, "slowest_step_ms": 51.0, "stops": 0, "seconds": 2.5}
 
 
 def assert_acts_as(policy, name):

@@ -13,26 +13,31 @@ import learning
 import records
 from records import Record
 
-CAMERA = "reward=vlm_similarity reward.camera=corner3"
-WORDS = {  # the task, the goal and the baseline
-    "words-drawer": ("drawer-open", "an open drawer", "a closed drawer"),
-    "words-door": ("door-open", "an open safe", "a closed safe"),
+LOOKING = "reward=vlm_similarity reward.camera=close reward.image_size=160"
+WORDS = {  # the task, a time limit that is short enough to trouble its clone, the goal and the baseline
+    "words-drawer": ("drawer-open", 100, "a drawer pulled out", "a closed drawer"),
+    "words-door": ("door-close", 75, "a safe with its door shut", "a safe with its door wide open"),
 }
 NONSENSE = "reward.goal='a bowl of soup' reward.baseline='a sleeping cat'"
-PICK_PLACE = "task.name=pick_place"
+PICK_PLACE = (
+    "task.name=pick_place demos.noise=0.15 policy.resolution=0.01 steps=60_000 "
+    "policy.observations=[tool_pose,gripper,tool_to_object,object_to_goal]"
+)
 TEACHER = "varied-lift"
 APPEARANCES = 0.0, 0.6, 1.0
 EXPERIMENTS = {
     **{
-        name: f"task=metaworld task.name={task} {CAMERA} reward.goal='{goal}' reward.baseline='{baseline}' "
-        "demos.episodes=1 steps=40_000 eval.validation_episodes=30"
-        for name, (task, goal, baseline) in WORDS.items()
+        name: f"task=metaworld task.name={task} task.time_limit={limit} {LOOKING} reward.goal='{goal}' "
+        f"reward.baseline='{baseline}' demos.episodes=4 steps=36_000 eval.every=12_000 "
+        "eval.validation_episodes=30"
+        for name, (task, limit, goal, baseline) in WORDS.items()
     },
-    "classifier": f"{PICK_PLACE} reward=classifier reward.camera=wrist reward.threshold=0.9",
+    "classifier": f"{PICK_PLACE} reward=classifier reward.camera=wrist reward.checks=10",
     "true-reward": PICK_PLACE,
     "pixel-lift": f"task.name=lift task.cameras=[scene,wrist] task.appearance={APPEARANCES[1]} algo=distill "
     f"algo.teacher={{out}}/{TEACHER}/{{seed}} demos.episodes=40 bc.steps=1500 eval.every=10_000",
 }
+AUDITED_WITH = "task", "reward=", "reward.camera", "reward.image_size", "reward.checks"
 AUDITED = (
     "trusted",
     "auroc",
@@ -52,7 +57,7 @@ def examine(name: str, seed: int, run: Path) -> Record:
     words = shlex.split(EXPERIMENTS[name])
 
     def audit(*reward: str) -> Record:
-        chosen = [word for word in words if word.startswith(("task", "reward="))]
+        chosen = [word for word in words if word.startswith(AUDITED_WITH)]
         found = records.outcome("audit.json", "reward", "audit", *chosen, *reward, f"seed={seed}")
         return {key: found[key] for key in AUDITED}
 
@@ -64,7 +69,7 @@ def examine(name: str, seed: int, run: Path) -> Record:
         return {"appearances": {spread: success(spread) for spread in APPEARANCES[::2]}}
     audits = {"own": audit(f"reward.path={run}")} if (run / "reward").exists() else {}
     if name in WORDS and seed == 0:
-        audits["nonsense"] = audit(*shlex.split(f"reward.camera=corner3 {NONSENSE}"))
+        audits["nonsense"] = audit(*shlex.split(NONSENSE))
     return {"audits": audits}
 
 

@@ -75,14 +75,17 @@ def write_mixed(folder: Path, seed: int) -> None:
     write_dataset(Dataset(tasks[0].task_spec, episodes, tasks[0].instruction), folder)
 
 
+def make_clone(settings: str, seed: int, out: Path) -> None:
+    """The one that those settings start from, if any."""
+    for task, words in TASKS.items():
+        if f"/clone-{task}/" in settings:
+            records.clone(words, seed, out / f"clone-{task}")
+
+
 def prepare(name: str, seed: int, out: Path) -> None:
-    """What a run starts from."""
     if name == "iql-mixed" and not (out / f"mixed-{seed}").exists():
         write_mixed(out / f"mixed-{seed}", seed)
-    for task, settings in TASKS.items():
-        if name.endswith(task):
-            words = f"{settings} steps=0 seed={seed} eval.episodes=1 report.video=false".split()
-            records.train(words, out / f"clone-{task}" / str(seed))
+    make_clone(EXPERIMENTS[name], seed, out)
 
 
 def report(out: Path) -> None:

@@ -23,8 +23,7 @@ HZ, GOAL = 20, 0.9
 
 
 def prepare(name: str, seed: int, out: Path) -> None:
-    words = f"{TASK} steps=0 seed={seed} eval.episodes=1 report.video=false".split()
-    records.train(words, out / "clone-lift" / str(seed))
+    records.clone(TASK, seed, out / "clone-lift")
 
 
 def examine(name: str, seed: int, run: Path) -> Record:

@@ -135,6 +135,11 @@ def train(settings: list[str], folder: Path) -> None:
     folder.with_suffix(".json").write_text(json.dumps({"peak_mib": peak}))
 
 
+def clone(settings: str, seed: int, folder: Path) -> None:
+    """A policy for other runs to start from."""
+    train(f"{settings} steps=0 seed={seed} eval.episodes=1 report.video=false".split(), folder / str(seed))
+
+
 def outcome(file: str, *words: str) -> Record:
     """The JSON file that another `embodied` command writes."""
     with tempfile.TemporaryDirectory() as scratch:

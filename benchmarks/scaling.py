@@ -1,7 +1,6 @@
 """Run the Ray benchmarks that have no record yet, and print their tables.
 
     python benchmarks/scaling.py two-nodes
-    python benchmarks/vision.py pixel-lift --seeds 0                       # the policy of rates-pixels
     python benchmarks/scaling.py rates-franka rates-metaworld rates-pixels --seeds 0    # on an idle machine
 
 `two-nodes` is the family's `ogpo-metaworld`, on a cluster whose two nodes are both needed for its actors.
@@ -29,7 +28,7 @@ EXPERIMENTS = {
     "two-nodes": f"{family.EXPERIMENTS['ogpo-metaworld']} runtime=ray runtime.address={{address}}",
     "rates-franka": f"init={{out}}/clone-franka/{{seed}} {RATES}",
     "rates-metaworld": f"init={{out}}/clone-metaworld/{{seed}} task=metaworld {RATES}",
-    "rates-pixels": f"init={{out}}/pixel-lift/{{seed}} task.name=lift task.cameras=[scene,wrist] {RATES}",
+    "rates-pixels": f"task.name=lift task.cameras=[scene,wrist] demos.episodes=4 bc.steps=100 {RATES}",
 }
 LINK = 10**9 / 8  # bytes a second
 
@@ -78,7 +77,7 @@ if __name__ == "__main__":
     with ExitStack() as stack:
 
         def prepare(name: str, seed: int, out: Path) -> None:
-            family.prepare("ogpo-metaworld" if name == "two-nodes" else name, seed, out)
+            family.make_clone(EXPERIMENTS[name], seed, out)
             if name == "two-nodes" and args.address is None:
                 args.address = stack.enter_context(two_nodes())
 

@@ -9,6 +9,7 @@ algo:
   name: ogpo
   gamma: 0.99
   steps_per_update: 1
+  round: 1
   demos_in_replay: false
   critic: {members: 10, width: 512, depth: 4}
   critic_batch: 256

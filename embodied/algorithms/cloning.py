@@ -1,18 +1,21 @@
 """Behaviour cloning, shipping an exponential moving average of the weights."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from embodied.algorithms.base import Metrics
 from embodied.algorithms.learner import Learner, averaging_rate, cosine_decay, frozen_copy
 from embodied.data.replay import Chunks
+from embodied.devices import upload
 from embodied.seeding import Random
 from embodied.state import Composite
 from embodied_envs.schema import CountOrZero, Positive, Range, Rate, Size
 from embodied_policies.actor import Denoiser
 from embodied_policies.eyes import joined, shifted
+from embodied_policies.sampler import Query
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,34 @@ class CloningConfig:
     tau: Rate = 0.005
 
 
+class Lesson(NamedTuple):
+    """The sampler's regression on a batch, over the actions that were executed."""
+
+    query: Query
+    target: Tensor  # (B, H, A)
+    counted: Tensor  # (B, H)
+
+    @staticmethod
+    def of(actor: Denoiser, batch: Chunks, random: Random) -> "Lesson":
+        chunk = actor.normalizer.action(batch.actions, batch.state)
+        noise, time = random.normal(*chunk.shape), random.uniform(len(chunk))
+        features = actor.normalizer.state(batch.state[:, : actor.normalizer.size])  # less any annotation
+        return Lesson(*actor.sampler.noised(chunk, features, noise, time), batch.executed.float())
+
+    def loss(self, output: Tensor) -> Tensor:
+        shares = self.counted / (self.counted.sum() * output.shape[2])
+        return (mse_loss(output, self.target, reduction="none") * shares[..., None]).sum()
+
+    def part(self, rows: slice) -> "Lesson":
+        return Lesson(Query(*(column[rows] for column in self.query)), self.target[rows], self.counted[rows])
+
+
 def cloning_loss(actor: Denoiser, batch: Chunks, random: Random, weights: Tensor | None = None) -> Tensor:
-    """The sampler's regression loss, over the actions that were executed. `weights` are (B,)."""
-    chunk = actor.normalizer.action(batch.actions, batch.state)
-    noise, time = random.normal(*chunk.shape), random.uniform(len(chunk))
-    features = actor.normalizer.state(batch.state[:, : actor.normalizer.size])  # less any annotation
-    error = actor.sampler.cloning_error(chunk, features, noise, time)
-    counted = batch.executed if weights is None else batch.executed * weights[:, None]
-    return (error.mean(2) * counted).sum() / counted.sum()
+    """`weights` are (B,)."""
+    lesson = Lesson.of(actor, batch, random)
+    if weights is not None:
+        lesson = lesson._replace(counted=lesson.counted * weights[:, None])
+    return lesson.loss(actor.sampler.backbone(*lesson.query))
 
 
 class Cloning(Composite):
@@ -57,7 +80,7 @@ class Cloning(Composite):
     def update(self, batch: Chunks, seen: Tensor | None, progress: float) -> Metrics:
         """With cameras, the batch's states lack their features, and `seen` is from the `FrameStore`."""
         if seen is not None:
-            features = self._features(seen.to(self.random.device))
+            features = self._features(upload(seen, self.random.device))
             batch = batch._replace(state=joined(batch.state, features.unflatten(0, (len(batch.state), -1))))
         loss = cloning_loss(self.actor, batch, self.random)
         self.updates += 1

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from embodied.algorithms.base import Move, bare_copy
 from embodied.algorithms.learner import Learner, frozen_copy
-from embodied.algorithms.objectives import clipped_objective
+from embodied.algorithms.objectives import clipped_objective, step_log_ratio
 from embodied.algorithms.on_policy import OnPolicyAlgorithm, OnPolicyConfig
 from embodied.seeding import Random
 from embodied_envs.schema import Fraction, NonNegative, Positive, Rate
@@ -48,7 +48,9 @@ class DPPO(OnPolicyAlgorithm[DPPOConfig]):
         sampler = self.actor.sampler
         steps = torch.arange(sampler.steps, device=random.device)
         # A floor in the likelihood keeps the last, nearly noiseless steps from swamping the gradient.
-        deviations = sampler.deviation(steps, config.sigma).clamp(min=config.least_deviation)
+        deviations = sampler.schedule(config.sigma, random.device).deviations.clamp(
+            min=config.least_deviation
+        )
         self._deviations = deviations.view(-1, 1, 1, 1)
         self._discounts = config.denoising_discount ** steps.flip(0)[:, None]
         rise = (CLIP_GROWTH * (1 - steps.flip(0) / max(sampler.steps - 1, 1))).expm1() / math.expm1(
@@ -72,6 +74,7 @@ class DPPO(OnPolicyAlgorithm[DPPOConfig]):
         stacked = note.view(len(note), -1, *self.actor.noise_shape).transpose(0, 1)
         old = Chain(stacked[: sampler.steps + 1], stacked[sampler.steps + 1 :], self._deviations)
         new = sampler.rescore(old, features, self.config.sigma)
-        log_ratio = (new.log_probs() - old.log_probs()) / math.prod(self.actor.noise_shape)
-        losses, clipped = clipped_objective(log_ratio, self._discounts * advantage, self._clips)
+        losses, clipped = clipped_objective(
+            step_log_ratio(new, old), self._discounts * advantage, self._clips
+        )
         return losses.mean(), clipped

@@ -4,6 +4,7 @@ A critic of actions learns from replay, whatever noise made them. It is distille
 which the steering head climbs, so no gradient passes through the sampler.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -69,7 +70,8 @@ class DSRL(OffPolicyAlgorithm[DSRLConfig]):
 
     def update_critic(self, experience: Experience, rate_factor: float) -> Metrics:
         metrics = super().update_critic(experience, rate_factor)
-        loss = self.distillation_loss(self.features(self.batch(experience).state[::2]))
+        states = self.states(experience, math.ceil(self.config.critic_batch / 2))
+        loss = self.distillation_loss(self.features(states))
         self.noise_learner.step(loss, self.config.critic_tau, rate_factor)
         return metrics | {"distillation_loss": loss.detach()}
 
@@ -86,7 +88,7 @@ class DSRL(OffPolicyAlgorithm[DSRLConfig]):
         return (first - second).square().mean()
 
     def update_actor(self, experience: Experience, rate_factor: float) -> Metrics:
-        features = self.features(self.batch(experience).state)
+        features = self.features(self.states(experience))
         return self.soft.update(
             features,
             lambda start: self.slow_noise_critic(features, start).mean(0),

@@ -34,7 +34,7 @@ class Learner:
             weight.grad = None
         loss.backward()
         norm = self._descend(self._learning_rate * rate_factor)
-        if self._slow_weights:
+        if self._slow_weights and tau:
             follow(self._slow_weights, self._weights, tau)
         return norm
 
@@ -82,6 +82,11 @@ def follow(slow: list[nn.Parameter], fast: list[nn.Parameter], tau: float) -> No
 def averaging_rate(tau: float, updates: int) -> float:
     """`tau`, raised early on so that an average spans at most about the last tenth of the updates."""
     return max(tau, 9 / (9 + updates))
+
+
+def compounded(tau: float, updates: int) -> float:
+    """The one move of an average that stands for that many."""
+    return 1 - (1 - tau) ** updates
 
 
 def frozen_copy(module: M) -> M:

@@ -18,10 +18,15 @@ def conservative_advantage(values: Tensor) -> Tensor:
     return lowest.clamp(min=0) + highest.clamp(max=0)
 
 
+def step_log_ratio(new: Chain, old: Chain) -> Tensor:
+    """(K, B): each step's log-ratio, divided by the number of values that were sampled in it."""
+    noise, shift = (old.points[1:] - old.means) / old.deviations, (new.means - old.means) / old.deviations
+    return (shift * noise.sub(shift, alpha=0.5)).mean((2, 3))
+
+
 def chain_log_ratio(new: Chain, old: Chain) -> Tensor:
     """(1, B): the log-ratio of whole paths, divided by the number of values that were sampled in each."""
-    steps, _, chunk, actions = old.means.shape
-    return (new.log_probs() - old.log_probs()).sum(0, keepdim=True) / (steps * chunk * actions)
+    return step_log_ratio(new, old).mean(0, keepdim=True)
 
 
 def guarded_log_ratio(new: Chain, old: Chain) -> Tensor:

@@ -6,9 +6,10 @@ from typing import Annotated, Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from embodied.algorithms.base import AlgoConfig, Algorithm, Metrics
-from embodied.algorithms.learner import Learner, averaging_rate, cosine_decay, frozen_copy
+from embodied.algorithms.learner import Learner, averaging_rate, compounded, cosine_decay, frozen_copy
 from embodied.algorithms.objectives import expectile_loss
 from embodied.data.experience import Experience
 from embodied.data.replay import Annotation, Transitions
@@ -67,6 +68,7 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
     values: tuple[str, ...] = ("updates",)
     annotation: Annotation | None = None  # values for replay to keep after each state
     bounded = True  # whether values lie within what the rewards alone can add up to
+    round = 1  # the updates that each call of `warm_up` or `update` makes
     acts_offline = False  # whether `learn_offline` changes the policy
 
     def __init__(
@@ -78,7 +80,7 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         self.normalizer = actor.normalizer
         self.chunk = chunk
         self.updates = 0
-        scale = 0.5 / (1 - config.gamma)
+        self._scale = scale = 0.5 / (1 - config.gamma)
         self.informed, states = informed, (informed or self.normalizer).size
         if informed is not None:
             self.annotation = Annotation(states, lambda episode, _: _normalized(informed, episode))
@@ -100,13 +102,13 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
     def update_actor(self, experience: Experience, rate_factor: float) -> Metrics: ...
 
     def warm_up(self, experience: Experience) -> Metrics:
-        """One update that leaves the policy as it is."""
+        """Updates that leave the policy as it is."""
         return self.update_critic(experience, 1.0)
 
     def update(self, experience: Experience, progress: float) -> Metrics:
         """`progress` runs from 0 to 1 over the run."""
         rate_factor = cosine_decay(progress, self.config.final_rate)
-        self.updates += 1
+        self.updates += self.round
         return self.update_critic(experience, rate_factor) | self.update_actor(experience, rate_factor)
 
     def learn_offline(self, experience: Experience, progress: float) -> Metrics:
@@ -114,7 +116,7 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         return self.update_implicitly(experience, self.batch(experience, demo_share=1.0), 1.0)
 
     def update_critic(self, experience: Experience, rate_factor: float) -> Metrics:
-        batch = self.batch(experience)
+        batch = self.batch(experience, count=self.round)
         return self._fit(experience, batch, self.td_target(batch), rate_factor)
 
     @torch.no_grad()
@@ -135,23 +137,33 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         return self._fit(experience, batch, target, rate_factor) | {"expectile_loss": loss.detach()}
 
     def _fit(self, experience: Experience, batch: Transitions, target: Tensor, rate_factor: float) -> Metrics:
+        """One step for each batch's worth of rows. They are dealt in turn, so that each keeps the shares."""
         if self.bounded:
             target = target.clamp(*experience.reward.value_bounds())
-        values = self.critic(*self.critic_inputs(batch))
-        loss = ((values - target) / self.critic.scale).square().mean()
-        norm = self.critic_learner.step(loss, self.config.critic_tau, rate_factor)
+        (features, chunk), steps = self.critic_inputs(batch), len(target) // self.config.critic_batch
+        for step in range(steps):
+            values = self.critic(features[step::steps], chunk[step::steps])
+            loss = mse_loss(values, target[step::steps].expand_as(values)) / self._scale**2
+            tau = compounded(self.config.critic_tau, steps) if step == steps - 1 else 0
+            norm = self.critic_learner.step(loss, tau, rate_factor)
         return {"critic_loss": loss.detach(), "critic_gradient_norm": norm, "value": values.detach().mean()}
 
-    def batch(self, experience: Experience, demo_share: float | None = None) -> Transitions:
+    def batch(self, experience: Experience, demo_share: float | None = None, count: int = 1) -> Transitions:
         config = self.config
         return experience.transitions(
-            config.critic_batch,
+            config.critic_batch * count,
             config.success_share,
             config.failure_share,
             self.chunk,
             self.chunk * config.return_chunks,
             config.demo_share if demo_share is None else demo_share,
         )
+
+    def states(self, experience: Experience, count: int | None = None) -> Tensor:
+        """Drawn as those of a batch are."""
+        config = self.config
+        shares = config.success_share, config.failure_share, config.demo_share
+        return experience.states(count or config.critic_batch, *shares)
 
     def features(self, state: Tensor) -> Tensor:
         """A replayed state as the actor takes it: normalised, and without its annotation."""

@@ -3,32 +3,39 @@
 Real steps are dear and denoising is cheap. The critic learns from replay. For each replayed state the
 slow policy draws a group of chains, the critic's value of each final chunk is that chain's reward, and
 PPO moves every denoising step towards the chains that beat their group.
+
+The slow networks change little from one update to the next, so they draw and judge for a round of updates at
+once, which spares most of the small operations.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from embodied.algorithms import objectives
 from embodied.algorithms.base import Metrics, Move, bare_copy
-from embodied.algorithms.cloning import cloning_loss
-from embodied.algorithms.learner import Learner, follow, frozen_copy
+from embodied.algorithms.cloning import Lesson
+from embodied.algorithms.learner import Learner, compounded, follow, frozen_copy
 from embodied.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from embodied.data.experience import Experience
+from embodied.data.replay import Chunks
 from embodied.seeding import Random
 from embodied_envs.schema import Fraction, NonNegative, Positive, Range, Rate, Size
 from embodied_policies.actor import Actor, Denoiser
 from embodied_policies.config import Few
 from embodied_policies.normalizer import Normalizer
-from embodied_policies.sampler import Chain, Sampler
+from embodied_policies.sampler import Chain, Query, Sampler
 
 
 @dataclass(frozen=True)
 class OGPOConfig(OffPolicyConfig):
     name: Literal["ogpo"] = "ogpo"
 
+    round: Few = 4
     target_samples: Few = 1
     actor_tau: Rate = 0.05
     sigma: Positive = 0.25
@@ -55,6 +62,13 @@ class OGPOConfig(OffPolicyConfig):
         return OGPO(self, base, random, informed)
 
 
+class Term(NamedTuple):
+    """Of the actor's loss. `loss` takes the backbone's answer to `query`, and adds to the figures."""
+
+    query: Query
+    loss: Callable[[Tensor, Metrics], Tensor]
+
+
 class OGPO(OffPolicyAlgorithm[OGPOConfig]):
     parts = (*OffPolicyAlgorithm.parts, "actor_learner", "average", "reference")
     values = (*OffPolicyAlgorithm.values, "advantage_square")
@@ -64,6 +78,7 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
     ) -> None:
         self.slow = bare_copy(base, random)
         super().__init__(config, self.slow, self.slow.chunk, random, informed)
+        self.round = config.round
         self.actor = frozen_copy(self.slow)
         self.average = frozen_copy(self.slow.sampler)
         self.reference = frozen_copy(self.slow.sampler)
@@ -98,43 +113,66 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         return features if self.informed is None else self.critic_state(state).repeat_interleave(repeats, 0)
 
     def update_actor(self, experience: Experience, rate_factor: float) -> Metrics:
-        config = self.config
-        losses: list[Tensor] = []
+        """The figures are those of the round's last update."""
+        config, sampler = self.config, self.actor.sampler
+        kinds = [self._policy_gradients(experience)] if config.pg_weight else []
+        if config.bc_weight and (
+            good := experience.good_chunks(config.bc_batch * self.round, self.slow.config.predicted)
+        ):
+            kinds.append(self._anchors(good))
         metrics: Metrics = {}
-        if config.pg_weight:
-            loss, metrics = self.policy_gradient(experience.states(config.states, config.failure_share))
-            trust = experience.evidence() if config.pg_by_evidence else 1.0
-            losses.append(config.pg_weight * trust * loss)
-        if config.bc_weight and (good := experience.good_chunks(config.bc_batch, self.slow.config.predicted)):
-            loss = cloning_loss(self.actor, good, self.random)
-            losses.append(config.bc_weight * loss)
-            metrics["bc_loss"] = loss.detach()
-        if losses:
-            total = torch.stack(losses).sum()
-            metrics["actor_gradient_norm"] = self.actor_learner.step(total, config.actor_tau, rate_factor)
-        weights = list(self.actor.sampler.parameters())
-        follow(list(self.average.parameters()), weights, self.average_rate())
-        if config.chi2_weight:
-            follow(list(self.reference.parameters()), weights, config.chi2_tau)
+        for terms in zip(*kinds, strict=True):
+            outputs = sampler.predict([term.query for term in terms])
+            first, *others = (term.loss(output, metrics) for term, output in zip(terms, outputs, strict=True))
+            metrics["actor_gradient_norm"] = self.actor_learner.step(sum(others, first), 0, rate_factor)
+        weights = list(sampler.parameters())
+        for follower, tau in (
+            (self.slow.sampler, config.actor_tau),
+            (self.average, self.average_rate()),
+            (self.reference, config.chi2_tau if config.chi2_weight else 0),
+        ):
+            if tau:
+                follow(list(follower.parameters()), weights, compounded(tau, self.round))
         return metrics
 
-    def policy_gradient(self, state: Tensor) -> tuple[Tensor, Metrics]:
+    def _anchors(self, good: Chunks) -> list[Term]:
+        def loss(lesson: Lesson, output: Tensor, metrics: Metrics) -> Tensor:
+            mean = lesson.loss(output)
+            metrics["bc_loss"] = mean.detach()
+            return self.config.bc_weight * mean
+
+        whole = Lesson.of(self.actor, good, self.random)
+        lessons = (whole.part(slice(update, None, self.round)) for update in range(self.round))
+        return [Term(lesson.query, partial(loss, lesson)) for lesson in lessons]
+
+    def _policy_gradients(self, experience: Experience) -> list[Term]:
         config = self.config
+        state = experience.states(config.states * self.round, 0, config.failure_share)
         features = self.features(state).repeat_interleave(config.group, 0)
-        old = self._draw_groups(features)
-        advantage, size = self._advantage(old, features, self._for_critic(state, features, config.group))
-        used = advantage.nonzero().squeeze(1)  # the others have no gradient
-        old = old.select(used)
-        new = self.actor.sampler.rescore(old, features[used], config.sigma)
+        chains = self._draw_groups(features)
+        advantage, size = self._advantage(chains, features, self._for_critic(state, features, config.group))
+        figures = {"advantage_size": size, "used_fraction": advantage.count_nonzero() / len(advantage)}
+        schedule = self.actor.sampler.schedule(config.sigma, features.device)
         log_ratio = objectives.guarded_log_ratio if config.ratio == "guard" else objectives.chain_log_ratio
-        losses, clipped = objectives.clipped_objective(log_ratio(new, old), advantage[used], config.clip)
-        loss = losses.sum() / len(advantage)
-        return loss, {
-            "pg_loss": loss.detach(),
-            "clipped_fraction": clipped,
-            "advantage_size": size,
-            "used_fraction": torch.tensor(len(used) / len(advantage)),
-        }
+        weight = config.pg_weight * (experience.evidence() if config.pg_by_evidence else 1.0)
+
+        def loss(old: Chain, advantage: Tensor, output: Tensor, metrics: Metrics) -> Tensor:
+            ratios = log_ratio(schedule.rescored(old, output), old)
+            losses, clipped = objectives.clipped_objective(ratios, advantage, config.clip)
+            mean = losses.sum() / (config.states * config.group)
+            metrics |= {"pg_loss": mean.detach(), "clipped_fraction": clipped} | figures
+            return weight * mean
+
+        def term(rows: Tensor) -> Term:
+            if rows.is_cpu:  # a path with no advantage has no gradient, but finding those would stall a GPU
+                rows = rows[advantage[rows] != 0]
+            old = chains.select(rows)
+            return Term(
+                schedule.query(old, features.index_select(0, rows)), partial(loss, old, advantage[rows])
+            )
+
+        dealt = torch.arange(len(features), device=features.device).view(-1, self.round, config.group)
+        return [term(rows) for rows in dealt.transpose(0, 1).flatten(1)]
 
     @torch.no_grad()
     def _draw_groups(self, features: Tensor) -> Chain:
@@ -162,7 +200,7 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         if config.scale_advantage:
             # One running scale for all states. Scaling each group would magnify those where nothing matters.
             previous = square if self.advantage_square is None else self.advantage_square.to(square)
-            self.advantage_square = previous.lerp(square, 0.01)
+            self.advantage_square = previous.lerp(square, compounded(0.01, self.round))
             advantage = advantage / (self.advantage_square.sqrt() + 1e-8)
         if config.chi2_weight:
             # χ²(π, reference) = E[π/reference] - 1, whose policy gradient has the ratio as its cost.

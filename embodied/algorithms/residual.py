@@ -83,7 +83,7 @@ class ResidualTD3(OffPolicyAlgorithm[ResidualConfig]):
         return self.lower_value(*self._scored(state, proposal, residual))
 
     def update_actor(self, experience: Experience, rate_factor: float) -> Metrics:
-        loss = self.actor_loss(self.batch(experience).state)
+        loss = self.actor_loss(self.states(experience))
         norm = self.actor_learner.step(loss, self.average_rate(), rate_factor)
         return {"actor_loss": loss.detach(), "actor_gradient_norm": norm}
 

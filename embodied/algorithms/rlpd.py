@@ -61,7 +61,7 @@ class RLPD(OffPolicyAlgorithm[RLPDConfig]):
         return self.lower_value(features, action) - self.soft.temperature * log_density
 
     def update_actor(self, experience: Experience, rate_factor: float) -> Metrics:
-        features = self.features(self.batch(experience).state)
+        features = self.features(self.states(experience))
         return self.soft.update(
             features, lambda action: self.actor_value(features, action), self.average_rate(), rate_factor
         )

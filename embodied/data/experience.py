@@ -1,9 +1,11 @@
 """All that an off-policy learner draws its batches from: replay, recent outcomes and demonstrations."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from embodied.data.replay import Chunks, Replay, Transitions
 from embodied.rewards.task import TaskReward
@@ -11,6 +13,8 @@ from embodied.seeding import Random
 from embodied.state import Composite
 from embodied_envs.episode import Episode
 from embodied_envs.spec import Array
+
+B = TypeVar("B", Chunks, Transitions)
 
 FAILURE_WINDOW = 4000  # steps; short, so that these are the mistakes of today's policy
 
@@ -58,30 +62,22 @@ class Experience(Composite):
         horizon: int,
         demo_share: float = 0.0,
     ) -> Transitions:
-        """The other two shares are of what the demonstrations leave."""
-        sources = []
-        if shown := self._from_demos(count, demo_share):
-            sources.append((self.demos, self.demos.draw(shown, self.random)))
-        if own := count - shown:
-            good = round(own * success_share) if len(self.successes) else 0
-            rows = np.append(self._draw(own - good, failure_share), self._pick(self.successes, good))
-            sources.append((self.replay, rows))
-        gamma, device = self.reward.gamma, self.random.device
-        batches = [source.transitions(rows, chunk, horizon, gamma, device) for source, rows in sources]
-        return Transitions(*map(torch.cat, zip(*batches, strict=True)))
+        drawn = self._mixture(count, success_share, failure_share, demo_share)
+        return _joined(
+            [source.transitions(rows, chunk, horizon, self.reward.gamma) for source, rows in drawn]
+        )
+
+    def states(
+        self, count: int, success_share: float, failure_share: float, demo_share: float = 0.0
+    ) -> Tensor:
+        drawn = self._mixture(count, success_share, failure_share, demo_share)
+        return torch.cat([source.states(rows) for source, rows in drawn])
 
     def chunks(self, count: int, chunk: int, demo_share: float) -> Chunks:
         """Uniformly, good or bad."""
-        shown = self._from_demos(count, demo_share)
-        batches = [
-            source.chunks(source.draw(rows, self.random), chunk, self.random.device)
-            for source, rows in ((self.demos, shown), (self.replay, count - shown))
-            if rows
-        ]
-        return Chunks(*map(torch.cat, zip(*batches, strict=True)))
-
-    def states(self, count: int, failure_share: float) -> torch.Tensor:
-        return self.replay.chunks(self._draw(count, failure_share), 1, self.random.device).state
+        return _joined(
+            [source.chunks(rows, chunk) for source, rows in self._mixture(count, 0, 0, demo_share)]
+        )
 
     def evidence(self) -> float:
         """Of all the good steps seen so far, the share that came from practice and not demonstrations."""
@@ -95,14 +91,26 @@ class Experience(Composite):
         if not len(self.successes) and not len(self.demos):
             return None
         from_successes = round(count * self.evidence()) if len(self.successes) else 0
-        batches = [self.replay.chunks(self._pick(self.successes, from_successes), chunk, self.random.device)]
+        batches = []
+        if from_successes:
+            batches.append(self.replay.chunks(self._pick(self.successes, from_successes), chunk))
         if from_successes < count:
-            rows = self.demos.draw(count - from_successes, self.random)
-            batches.append(self.demos.chunks(rows, chunk, self.random.device))
-        return Chunks(*map(torch.cat, zip(*batches, strict=True)))
+            batches.append(self.demos.chunks(self.demos.draw(count - from_successes, self.random), chunk))
+        return _joined(batches)
 
-    def _from_demos(self, count: int, share: float) -> int:
-        return round(count * share) if len(self.demos) else 0
+    def _mixture(
+        self, count: int, success_share: float, failure_share: float, demo_share: float
+    ) -> list[tuple[Replay, Array]]:
+        """The first two shares are of what the demonstrations leave."""
+        sources = []
+        if shown := round(count * demo_share) if len(self.demos) else 0:
+            sources.append((self.demos, self.demos.draw(shown, self.random)))
+        if own := count - shown:
+            good = round(own * success_share) if len(self.successes) else 0
+            sources.append(
+                (self.replay, self._with(self._draw(own - good, failure_share), self.successes, good))
+            )
+        return sources
 
     def _draw(self, count: int, failure_share: float) -> Array:
         """Uniform rows, and up to `failure_share` from recent failures: the more, the rarer they have become.
@@ -112,7 +120,14 @@ class Experience(Composite):
         failed = len(self.failures) * self.replay.stride
         rarity = max(1 - failed / (self.replay.written - self.failures[0]), 0) if failed else 0
         bad = round(count * failure_share * rarity)
-        return np.append(self.replay.draw(count - bad, self.random), self._pick(self.failures, bad))
+        return self._with(self.replay.draw(count - bad, self.random), self.failures, bad)
+
+    def _with(self, drawn: Array, rows: Array, count: int) -> Array:
+        return np.concatenate([drawn, self._pick(rows, count)]) if count else drawn
 
     def _pick(self, rows: Array, count: int) -> Array:
-        return rows[self.random.integers(max(len(rows), 1), count)]
+        return rows.take(self.random.integers(len(rows), count))
+
+
+def _joined(batches: list[B]) -> B:
+    return batches[0] if len(batches) == 1 else type(batches[0])(*map(torch.cat, zip(*batches, strict=True)))

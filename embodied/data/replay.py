@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embodied.devices import CPU, upload
 from embodied.seeding import Random
 from embodied.state import State
 from embodied_envs.episode import Episode
@@ -46,6 +47,7 @@ class Replay:
     Rows are numbered from the first ever written, and stored modulo the capacity. Sampling looks only
     forward, and the oldest rows are overwritten first, so what is left of an old episode stays usable.
     Only every `stride`th step of an episode is drawn: a policy with cameras looked at no other.
+    States and actions live on `device`. Which rows to draw, and their rewards, are worked out on the host.
     """
 
     def __init__(
@@ -55,17 +57,21 @@ class Replay:
         history: int = 1,
         annotation: Annotation | None = None,
         stride: int = 1,
+        device: torch.device = CPU,
     ) -> None:
         self.spec = spec
         self.history = history
         self.capacity = capacity
         self.stride = stride
+        self.device = device
         self.written = 0
         self._annotation = annotation
         width = history * spec.state_size + (annotation.size if annotation else 0)
+        self._tables = {  # numpy's zeros take no memory until they are written
+            name: upload(np.zeros((capacity, size), np.float32), device)
+            for name, size in (("state", width), ("action", len(spec.actions)))
+        }
         self._columns: dict[str, Array] = {
-            "state": np.zeros((capacity, width), np.float32),
-            "action": np.zeros((capacity, len(spec.actions)), np.float32),
             "reward": np.zeros(capacity, np.float32),
             "steps_left": np.zeros(capacity, np.int32),
             "terminated": np.zeros(capacity, np.bool_),
@@ -85,10 +91,12 @@ class Replay:
         history: int = 1,
         annotation: Annotation | None = None,
         stride: int = 1,
+        device: torch.device = CPU,
         room: int = 0,
     ) -> "Replay":
         """With `room` for that many more rows."""
-        replay = cls(spec, room + sum(len(episode) + 1 for episode in episodes), history, annotation, stride)
+        rows = room + sum(len(episode) + 1 for episode in episodes)
+        replay = cls(spec, rows, history, annotation, stride, device)
         for episode in episodes:
             replay.add(episode)
         return replay
@@ -102,9 +110,8 @@ class Replay:
         states = every_state(self.spec.flatten(episode.observations, steps + 1), self.history)
         if self._annotation is not None:
             states = np.concatenate([states, self._annotation.compute(episode, states)], axis=1)
+        tables = {"state": states, "action": np.pad(episode.actions, ((0, 1), (0, 0)))}
         columns = {
-            "state": states,
-            "action": np.pad(episode.actions, ((0, 1), (0, 0))),
             "reward": np.pad(episode.rewards, (0, 1)),
             "steps_left": np.arange(steps, -1, -1),
             "terminated": np.full(steps + 1, episode.terminated),
@@ -112,6 +119,9 @@ class Replay:
         if self.stride > 1:
             columns["looked"] = np.arange(steps + 1) % self.stride == 0
         rows = np.arange(self.written, self.written + steps + 1)[-self.capacity :] % self.capacity
+        for name, values in tables.items():
+            kept = values[-self.capacity :].astype(np.float32)
+            self._tables[name][upload(rows, self.device)] = upload(kept, self.device)
         for name, values in columns.items():
             self._columns[name][rows] = values[-self.capacity :]
         self.written += steps + 1
@@ -133,33 +143,45 @@ class Replay:
         rows = np.flatnonzero(self._columns["steps_left"][: len(self)])
         return rows[:: math.ceil(len(rows) / at_most)]
 
-    def chunks(self, rows: Array, chunk: int, device: torch.device) -> Chunks:
-        left = self._read("steps_left", rows)[:, None]
-        offsets = np.arange(chunk)
-        actions = self._read("action", rows[:, None] + np.minimum(offsets, left - 1))
-        arrays = self._read("state", rows), actions, offsets < left
-        return Chunks(*(torch.from_numpy(array).to(device) for array in arrays))
+    def states(self, rows: Array) -> Tensor:
+        return self._gather("state", rows)
 
-    def transitions(
-        self, rows: Array, chunk: int, horizon: int, gamma: float, device: torch.device
-    ) -> Transitions:
+    def chunks(self, rows: Array, chunk: int) -> Chunks:
+        left = self._read("steps_left", rows)
+        executed = upload(np.arange(chunk) < left[:, None], self.device)
+        return Chunks(self.states(rows), self._actions(rows, left, chunk), executed)
+
+    def transitions(self, rows: Array, chunk: int, horizon: int, gamma: float) -> Transitions:
         """Rewards are summed over `horizon` steps, or to the episode's end if that comes first."""
-        state, actions, _ = self.chunks(rows, chunk, device)
         left = self._read("steps_left", rows)
         steps, offsets = np.minimum(horizon, left), np.arange(horizon)
         rewards = np.where(offsets < steps[:, None], self._read("reward", rows[:, None] + offsets), 0)
         ends = self._read("terminated", rows) & (steps == left)
-        arrays = (rewards * gamma**offsets).sum(1), gamma**steps * ~ends, self._read("state", rows + steps)
-        return Transitions(state, actions, *(torch.from_numpy(a).float().to(device) for a in arrays))
+        powers = gamma ** np.arange(horizon + 1)
+        sums = np.array([(rewards * powers[:-1]).sum(1), powers[steps] * ~ends], np.float32)
+        reward, discount = upload(sums, self.device).unbind()
+        actions = self._actions(rows, left, chunk)
+        return Transitions(self.states(rows), actions, reward, discount, self.states(rows + steps))
+
+    def _actions(self, rows: Array, left: Array, chunk: int) -> Tensor:
+        every = rows[:, None] + np.minimum(np.arange(chunk), left[:, None] - 1)
+        return self._gather("action", every.ravel()).view(*every.shape, len(self.spec.actions))
+
+    def _gather(self, table: str, rows: Array) -> Tensor:
+        return self._tables[table].index_select(0, upload(rows % self.capacity, self.device))
 
     def _read(self, column: str, rows: Array) -> Array:
-        values: Array = self._columns[column][rows % self.capacity]
+        values: Array = self._columns[column].take(rows % self.capacity)
         return values
 
     def state_dict(self) -> State:
-        return {"written": self.written} | {name: rows[: len(self)] for name, rows in self._columns.items()}
+        tables = {name: rows[: len(self)].cpu().numpy() for name, rows in self._tables.items()}
+        columns = {name: rows[: len(self)] for name, rows in self._columns.items()}
+        return {"written": self.written} | tables | columns
 
     def load_state_dict(self, state: State, /) -> None:
         self.written = state["written"]
+        for name, table in self._tables.items():
+            table[: len(self)] = torch.from_numpy(state[name])
         for name, rows in self._columns.items():
             rows[: len(self)] = state[name]

@@ -101,8 +101,8 @@ class JudgedTask(Task):
             self._ended = step._replace(reward=0.0)
         return step
 
-    def _judge(self, step: Step) -> Step:
-        true = super()._judge(step)
+    def _judge(self, step: Step, finite: bool = False) -> Step:
+        true = super()._judge(step, finite)
         if not self._succeeded:  # where the task itself would have ended
             self._succeeded, self._return = bool(true.info.get("success")), self._return + float(true.reward)
         last = self.steps >= self.time_limit or bool(step.truncated)

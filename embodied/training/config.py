@@ -65,6 +65,7 @@ class TrainConfig:
     seed: Seed = 0
     num_envs: EnvCount = 8
     device: str = "cpu"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
     threads: Annotated[int, Range(1, 256)] = 1
     out: str | None = None
 

@@ -107,7 +107,8 @@ class Setting:
 
     def experience(self, algorithm: OffPolicyAlgorithm[OffPolicyConfig], reward: TaskReward) -> Experience:
         config, algo, demos = self.run.config, algorithm.config, self._demos(algorithm.config)
-        spec, layout = algorithm.normalizer.spec, (config.policy.history, algorithm.annotation, self.stride)
+        spec = algorithm.normalizer.spec
+        layout = config.policy.history, algorithm.annotation, self.stride, self.device
         replayed = demos if algo.demos_in_replay else []
         beyond = (
             self.tasks[0].time_limit if config.robot is not None else 0

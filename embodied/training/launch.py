@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from embodied.devices import choose_device, keep_freed_memory
 from embodied.outputs import output_folder
 from embodied.progress import Progress
 from embodied.settings_file import read_settings, to_yaml
-from embodied.training import pairing, preflight
+from embodied.training import pairing
 from embodied.training.config import TrainConfig
 from embodied.training.prepare import prepare_dataset, prepare_task
 from embodied.training.run import CHECKPOINT, CONFIG, Run, exclusive
@@ -42,7 +43,8 @@ def resume(folder: Path) -> dict[str, Any]:
 
 def _execute(folder: Path, config: TrainConfig, fresh: bool) -> dict[str, Any]:
     torch.set_num_threads(config.threads)
-    device = preflight.choose_device(config.device)
+    keep_freed_memory()
+    device = choose_device(config.device)
     with ExitStack() as stack:
         progress = stack.enter_context(Progress())
         pairing.require_runtime(config)

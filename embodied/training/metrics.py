@@ -9,35 +9,49 @@ from pathlib import Path
 from typing import Any, SupportsFloat, TypeAlias
 from uuid import uuid4
 
-from embodied.state import Composite
+from embodied.state import Composite, State
 from embodied.training.config import LoggerConfig
 from embodied_envs.errors import DivergenceError, UserError
 from embodied_envs.files import write_text
 
 METRICS = "metrics.jsonl"
+UNREAD_UPDATES = 50
 
 Row: TypeAlias = dict[str, Any]
 """`stage` (clone, offline, train, validation or test), `step`, `wall_seconds` and the stage's own figures."""
 
 
 class Averages(Composite):
-    """The mean of each figure since the last row was logged."""
+    """The mean of each figure since the last row was logged. Reading waits for a GPU, so it is put off."""
 
     values = ("sums",)
 
     def __init__(self) -> None:
         self.sums: dict[str, list[float]] = {}
+        self._unread: list[Mapping[str, SupportsFloat]] = []
 
     def add(self, figures: Mapping[str, SupportsFloat]) -> None:
-        for name, figure in figures.items():
-            if not math.isfinite(value := float(figure)):
-                raise DivergenceError(f"Training diverged: {name} became {value}.")
-            total, count = self.sums.get(name, (0.0, 0))
-            self.sums[name] = [total + value, count + 1]
+        self._unread.append(figures)
+        if len(self._unread) == UNREAD_UPDATES:
+            self._read()
 
     def take(self) -> dict[str, float]:
+        self._read()
         sums, self.sums = self.sums, {}
         return {name: total / count for name, (total, count) in sums.items()}
+
+    def state_dict(self) -> State:
+        self._read()  # so that a run that has diverged keeps its last good checkpoint
+        return super().state_dict()
+
+    def _read(self) -> None:
+        for figures in self._unread:
+            for name, figure in figures.items():
+                if not math.isfinite(value := float(figure)):
+                    raise DivergenceError(f"Training diverged: {name} became {value}.")
+                total, count = self.sums.get(name, (0.0, 0))
+                self.sums[name] = [total + value, count + 1]
+        self._unread = []
 
 
 class MetricsLog:

@@ -57,21 +57,23 @@ def scratch_warning(config: TrainConfig, actor: Actor) -> str | None:
 
 def require_runtime(config: TrainConfig) -> None:
     """Acting can be apart from learning only where the learner does not need the acting policy's own data."""
-    apart = "runtime=ray" if config.robot is None else "robot="
-    if (config.robot is not None or isinstance(config.runtime, RayConfig)) and not isinstance(
-        config.algo, OffPolicyConfig
-    ):
+    on_ray = isinstance(config.runtime, RayConfig)
+    apart = "robot=" if config.robot is not None else "runtime=ray" if on_ray else None
+    if apart and not isinstance(config.algo, OffPolicyConfig):
         names = [name for name, kind in AlgoConfig.variants().items() if issubclass(kind, OffPolicyConfig)]
         raise UserError(
             f"{apart} needs an off-policy method ({', '.join(sorted(names))}), not algo={config.algo.name}."
         )
-    if config.robot is None and (config.teleop is not None or config.practice != PracticeConfig()):
-        raise UserError("teleop= and practice.* are for training on an arm. Add robot=sim, or a real one.")
-    if config.robot is not None and not config.steps:
+    if config.robot is None:
+        if config.teleop is not None or config.practice != PracticeConfig():
+            raise UserError(
+                "teleop= and practice.* are for training on an arm. Add robot=sim, or a real one."
+            )
+    elif not config.steps:
         raise UserError(
             "robot= is for practice, which needs steps=. To run a policy on an arm, use `embodied deploy`."
         )
-    if config.robot is not None and sys.platform == "win32":
+    elif sys.platform == "win32":
         raise UserError("Training on an arm needs Linux or macOS.")
 
 

@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import psutil
-import torch
 
 from embodied.data.replay import Replay
 from embodied.starts import Starts
@@ -14,18 +13,6 @@ from embodied_envs.spec import Spec
 from embodied_envs.task import Task
 from embodied_robot.drivers.sim import SimConfig
 from embodied_robot.views import TaskView, simulated_arm
-
-
-def choose_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        return torch.device(next(kind for kind, present in available.items() if present))
-    kind, _, index = name.partition(":")
-    count = torch.cuda.device_count() if kind == "cuda" else 1
-    if not available.get(kind) or index not in ("", *map(str, range(count))):
-        choices = ", ".join(kind for kind, present in available.items() if present)
-        raise UserError(f"device={name} is not available here. Choose from: auto, {choices}.")
-    return torch.device(name)
 
 
 def require_memory(config: TrainConfig, spec: Spec) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from embodied.devices import choose_device, choose_precision
 from embodied.progress import Progress
 from embodied.state import State, Stateful
 from embodied.training.checkpoint import episode_state, load_checkpoint, save_checkpoint
@@ -36,6 +37,7 @@ class Run:
         self.config = config
         self.progress = progress
         self.checkpoint = folder / CHECKPOINT
+        self.precision = choose_precision(config.precision, choose_device(config.device))
         self._state: State = load_checkpoint(self.checkpoint) if self.checkpoint.exists() else {}
         self._attached: dict[str, Stateful] = {}
         self._began: float = time.monotonic() - self._state.get("wall_seconds", 0.0)

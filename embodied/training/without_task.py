@@ -45,7 +45,7 @@ def clone_dataset(run: Run, dataset: Dataset | None, device: torch.device) -> di
         replay = Replay.of(spec, [episodes[index] for index in held], config.policy.history)
         eyes, history = loop.algorithm.actor.eyes, config.policy.history
         rows = replay.steps(HELD_OUT_STEPS if eyes is None else HELD_OUT_LOOKS)
-        chunks = replay.chunks(rows, config.policy.chunk, torch.device("cpu"))
+        chunks = replay.chunks(rows, config.policy.chunk)
         frames = (
             None if eyes is None else store_frames(run, "held_out_frames", eyes, images(held), len(replay))
         )

@@ -173,9 +173,11 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
         step_batch = tasks[0].parts.step_batch
         if step_batch is None:
             return [task._judge(task._move(action)) for task, action in zip(tasks, actions, strict=True)]
-        native = np.stack([tasks[0]._to_native(action) for action in actions])
+        native = np.array([tasks[0]._to_native(action) for action in actions])
         results = step_batch([task.env for task in tasks], native)
-        return [task._judge(Step(*result)) for task, result in zip(tasks, results, strict=True)]
+        values = [value for signals, reward, *_ in results for value in (*signals.values(), (reward,))]
+        finite = bool(np.isfinite(np.concatenate(values)).all())
+        return [task._judge(Step(*result), finite) for task, result in zip(tasks, results, strict=True)]
 
     def _move(self, action: Array) -> Step:
         return Step(*self.env.step(self._to_native(action)))
@@ -186,9 +188,9 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise UserError(f"{self.name} takes {self._native.low.size} action values, not {native.size}.")
         return native.reshape(self._native.shape)
 
-    def _judge(self, step: Step) -> Step:
+    def _judge(self, step: Step, finite: bool = False) -> Step:
         self.steps += 1
-        observation = self._take(step.observation, step.reward)
+        observation = self._take(step.observation, step.reward, finite)
         info, terminated = step.info, bool(step.terminated)
         if self.parts.success is not None:
             info = {**info, "success": bool(self.parts.success(step.observation, info))}
@@ -196,11 +198,17 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
         truncated = not terminated and (bool(step.truncated) or self.steps >= self.time_limit)
         return Step(observation, float(step.reward), terminated, truncated, info)
 
-    def _take(self, observation: Observation, reward: SupportsFloat) -> Observation:
-        """The env's observation, checked, as this task gives it before any image is drawn."""
+    def _take(self, observation: Observation, reward: SupportsFloat, finite: bool = False) -> Observation:
+        """As this task gives it before any image is drawn: checked, unless it is known to be `finite`."""
         if self.task_spec.cameras:
             observation = dict(observation) if isinstance(observation, Mapping) else {STATE: observation}
             observation |= self._body.of(observation) if self._body else {}
+        if not finite:
+            self._require_finite(observation, reward)
+        self._latest = observation
+        return observation
+
+    def _require_finite(self, observation: Observation, reward: SupportsFloat) -> None:
         arrays = named_arrays(observation)
         keys = self.task_spec.observations
         if not np.isfinite(np.concatenate([*(arrays[key] for key in keys), np.asarray(reward)], None)).all():
@@ -209,8 +217,6 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
                 f"The env {self.name} gave NaN or infinity in its {next(spoiled, 'reward')} at episode step "
                 f"{self.steps}."
             )
-        self._latest = observation
-        return observation
 
 
 def reported_success(observation: object, info: dict[str, Any]) -> object:

@@ -4,13 +4,21 @@ Each takes chunk (B, H, A), time (B,) in [0, 1] and features (B, F), and returns
 """
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, silu
+from torch.nn.functional import interpolate, linear, silu
 
 from embodied_policies.config import PolicyConfig
+from embodied_policies.precision import converted, dtype_for
+
+
+class Backbone(nn.Module):
+    def along(self, times: Tensor, features: Tensor) -> Callable[[Tensor, int], Tensor]:
+        """The prediction for a chunk at the kth of `times`, (K,). What those share is computed once."""
+        return lambda chunk, k: self(chunk, times[k].expand(len(chunk)), features)
 
 
 class Condition(nn.Module):
@@ -26,10 +34,13 @@ class Condition(nn.Module):
         self.size = len(self.phases) + features
 
     def forward(self, time: Tensor, features: Tensor) -> Tensor:
-        return torch.cat([torch.addcmul(self.phases, time[:, None], self.frequencies).sin(), features], dim=1)
+        return torch.cat([self.waves(time), features], dim=1)
+
+    def waves(self, time: Tensor) -> Tensor:
+        return torch.addcmul(self.phases, time[:, None], self.frequencies).sin()
 
 
-class MLP(nn.Module):
+class MLP(Backbone):
     """Gives an offset and a gain for each value of the chunk.
 
     Most of denoising is removing noise that is there in the input. Without the gain, all of that noise has
@@ -47,14 +58,32 @@ class MLP(nn.Module):
                 nn.init.kaiming_uniform_(weight)
 
     def forward(self, chunk: Tensor, time: Tensor, features: Tensor) -> Tensor:
-        hidden = torch.cat([chunk.flatten(1), self.condition(time, features)], dim=1)
-        for layer in self.hidden:
-            hidden = silu(layer(hidden))
-        offset, gain = self.output(hidden).unflatten(1, (2, *chunk.shape[1:])).unbind(1)
+        layers = self._layers(len(chunk))
+        inputs = torch.cat([chunk.flatten(1), self.condition.waves(time), features], dim=1)
+        return self._predict(layers, inputs.to(layers[0][0].dtype), chunk)
+
+    def along(self, times: Tensor, features: Tensor) -> Callable[[Tensor, int], Tensor]:
+        layers = self._layers(len(features))
+        dtype = layers[0][0].dtype
+        waves = self.condition.waves(times).to(dtype)[:, None].expand(-1, len(features), -1).unbind()
+        features = features.to(dtype)
+        return lambda chunk, k: self._predict(
+            layers, torch.cat([chunk.flatten(1).to(dtype), waves[k], features], dim=1), chunk
+        )
+
+    def _layers(self, rows: int) -> list[tuple[Tensor, Tensor]]:
+        dtype = dtype_for(rows, self.output.in_features)
+        return [converted(layer, dtype) for layer in (*self.hidden, self.output)]
+
+    @staticmethod
+    def _predict(layers: list[tuple[Tensor, Tensor]], hidden: Tensor, chunk: Tensor) -> Tensor:
+        for layer in layers[:-1]:
+            hidden = silu(linear(hidden, *layer))
+        offset, gain = linear(hidden, *layers[-1]).float().view(-1, 2, *chunk.shape[1:]).unbind(1)
         return torch.addcmul(offset, gain, chunk)
 
 
-class UNet(nn.Module):
+class UNet(Backbone):
     """Convolutions along the chunk at `depth` resolutions, conditioned by FiLM, as in Diffusion Policy."""
 
     def __init__(self, features: int, horizon: int, actions: int, width: int, depth: int) -> None:
@@ -96,7 +125,7 @@ class _FiLMBlock(nn.Module):
         return result
 
 
-class Transformer(nn.Module):
+class Transformer(Backbone):
     """One token for each action, with the condition added to all. Dropout would blur likelihoods."""
 
     def __init__(self, features: int, horizon: int, actions: int, width: int, depth: int) -> None:
@@ -124,7 +153,7 @@ def _two_layers(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
 
 
-def make_backbone(config: PolicyConfig, features: int, actions: int) -> nn.Module:
+def make_backbone(config: PolicyConfig, features: int, actions: int) -> Backbone:
     kind = {"mlp": MLP, "unet": UNet, "transformer": Transformer}[config.backbone]
-    network: nn.Module = kind(features, config.predicted, actions, config.width, config.depth)
+    network: Backbone = kind(features, config.predicted, actions, config.width, config.depth)
     return network

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from embodied_policies.config import CriticConfig
+from embodied_policies.precision import dtype_for
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": nn.functional.silu,
@@ -31,22 +32,25 @@ class CriticEnsemble(nn.Module):
             self.biases.append(torch.empty(config.members, 1, fan_out).uniform_(-bound, bound))
 
     def forward(self, features: Tensor, chunk: Tensor | None = None, members: Tensor | None = None) -> Tensor:
-        """features (B, F), chunk (B, H, A) -> (members, B). `members` indexes those to ask, if not all."""
-        layers = list(zip(self.weights, self.biases, strict=True))
-        if members is not None:
-            layers = [(weight[members], bias[members]) for weight, bias in layers]
-        weight, bias = layers.pop()
+        """features (B, F), chunk (B, H, A) -> (members, B). `members` indexes those to ask, if only some."""
+        weights: list[Tensor] = [*self.weights.parameters()]
+        biases: list[Tensor] = [*self.biases.parameters()]
+        if members is not None and len(members) < self.config.members:
+            weights, biases = ([each.index_select(0, members) for each in kind] for kind in (weights, biases))
         inputs = features if chunk is None else torch.cat([features, chunk.flatten(1)], dim=1)
-        hidden = inputs.expand(len(weight), -1, -1)
-        for layer_weight, layer_bias in layers:
-            hidden = torch.baddbmm(layer_bias, hidden, layer_weight)
+        dtype = dtype_for(len(inputs) * len(weights[0]), self.config.width)
+        hidden = inputs.to(dtype).expand(len(weights[0]), -1, -1)
+        for weight, bias in zip(weights[:-1], biases, strict=False):
+            hidden = torch.baddbmm(bias.to(dtype), hidden, weight.to(dtype))
             if self.config.layer_norm:
                 hidden = nn.functional.layer_norm(hidden, hidden.shape[-1:])
             hidden = ACTIVATIONS[self.config.activation](hidden)
-        return torch.baddbmm(bias, hidden, weight).squeeze(2) * self.scale
+        # Summed in bfloat16, the values of two neighbouring actions would round to the same number.
+        values = (hidden * weights[-1].mT.to(dtype)).sum(2, dtype=torch.float32)
+        return (values + biases[-1].squeeze(2)) * self.scale
 
     def best(self, features: Tensor, candidates: Tensor, members: Tensor | None = None) -> Tensor:
         """Of N candidates for each state, (B, N, H, A), the one of highest mean value: (B, H, A)."""
         states, count = candidates.shape[:2]
         values = self(features.repeat_interleave(count, 0), candidates.flatten(0, 1), members).mean(0)
-        return candidates[torch.arange(states), values.view(states, count).argmax(1)]
+        return candidates[torch.arange(states, device=values.device), values.view(states, count).argmax(1)]

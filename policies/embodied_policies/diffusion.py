@@ -4,9 +4,10 @@ import math
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from embodied_policies.sampler import Sampler
+from embodied_policies.backbones import Backbone
+from embodied_policies.sampler import Query, Sampler, Schedule
 
 TRAINING_LEVELS = 100
 """At least; rounded up to a multiple of the denoising steps, which the schedulers space evenly."""
@@ -25,7 +26,7 @@ class DiffusionSampler(Sampler):
     times: Tensor  # (K,): what the network is told, from 0 for noise towards 1
     own_deviation: Tensor  # (K,)
 
-    def __init__(self, network: nn.Module, steps: int, kind: Literal["ddim", "ddpm"]) -> None:
+    def __init__(self, network: Backbone, steps: int, kind: Literal["ddim", "ddpm"]) -> None:
         super().__init__(steps, ancestral=kind == "ddpm")
         self.network = network
         self.levels = steps * math.ceil(TRAINING_LEVELS / steps)
@@ -36,30 +37,22 @@ class DiffusionSampler(Sampler):
             self.register_buffer("times", self._time(scheduler.timesteps))
             self.register_buffer("own_deviation", _added_noise(scheduler))
 
-    def mean(self, point: Tensor, step: Tensor, features: Tensor, sigma: float) -> Tensor:
-        return self._step(point, step, features, self.deviation(step, sigma))
+    @property
+    def backbone(self) -> Backbone:
+        return self.network
 
-    def deviation(self, step: Tensor, sigma: float) -> Tensor:
-        return torch.maximum(self.own_deviation[step], sigma * (1 - self.signal[step].square()) ** 0.25)
-
-    def deterministic_step(self, point: Tensor, step: Tensor, features: Tensor) -> Tensor:
-        return self._step(point, step, features, point.new_zeros(len(point)))
-
-    def cloning_error(self, chunk: Tensor, features: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-        level = (time * self.levels).long().clamp(max=self.levels - 1)
-        noisy = self.scheduler.add_noise(chunk, noise, level)
-        predicted: Tensor = self.network(noisy, self._time(level), features)
-        target: Tensor = self.scheduler.get_velocity(chunk, noise, level)
-        return (predicted - target).square()
-
-    def _step(self, point: Tensor, step: Tensor, features: Tensor, added: Tensor) -> Tensor:
-        signal, after = self.signal[step], self.signal[step + 1]
+    def schedule(self, sigma: float | None, device: torch.device) -> Schedule:
+        signal, after = self.signal[:-1], self.signal[1:]
         noise = (1 - signal.square()).sqrt()
+        added = 0 * noise if sigma is None else torch.maximum(self.own_deviation, sigma * noise.sqrt())
         kept = (1 - after.square() - added.square()).clamp(min=0).sqrt()
         # With a = α·x - β·v and z = β·x + α·v, the mean is linear in x and v.
-        of_point, of_output = after * signal + kept * noise, kept * signal - after * noise
-        output: Tensor = self.network(point, self.times[step], features)
-        return of_point[:, None, None] * point + of_output[:, None, None] * output
+        return Schedule(self.times, after * signal + kept * noise, kept * signal - after * noise, added)
+
+    def noised(self, chunk: Tensor, features: Tensor, noise: Tensor, time: Tensor) -> tuple[Query, Tensor]:
+        level = (time * self.levels).long().clamp(max=self.levels - 1)
+        query = Query(self.scheduler.add_noise(chunk, noise, level), self._time(level), features)
+        return query, self.scheduler.get_velocity(chunk, noise, level)
 
     def _time(self, level: Tensor) -> Tensor:
         return 1 - (level + 1) / self.levels

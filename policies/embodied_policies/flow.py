@@ -1,8 +1,10 @@
 """Flow matching along straight lines from noise (t = 0) to an action chunk (t = 1)."""
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
-from embodied_policies.sampler import Sampler
+from embodied_policies.backbones import Backbone
+from embodied_policies.sampler import Query, Sampler, Schedule
 
 
 class FlowSampler(Sampler):
@@ -13,21 +15,18 @@ class FlowSampler(Sampler):
     it undoes the spreading that the noise causes, and the chain keeps the marginals of the ODE.
     """
 
-    def __init__(self, velocity: nn.Module, steps: int) -> None:
+    def __init__(self, velocity: Backbone, steps: int) -> None:
         super().__init__(steps)
         self.velocity = velocity
 
-    def mean(self, point: Tensor, step: Tensor, features: Tensor, sigma: float) -> Tensor:
-        time = step / self.steps
-        velocity: Tensor = self.velocity(point, time, features)
-        mean = point.add(velocity, alpha=1 / self.steps)
-        if sigma:
-            mean = mean.add(time[:, None, None] * velocity - point, alpha=sigma**2 / 2)
-        return mean
+    @property
+    def backbone(self) -> Backbone:
+        return self.velocity
 
-    def deviation(self, step: Tensor, sigma: float) -> Tensor:
-        return sigma * (1 - step / self.steps).sqrt()
+    def schedule(self, sigma: float | None, device: torch.device) -> Schedule:
+        times, sigma = torch.arange(self.steps, device=device) / self.steps, sigma or 0.0
+        of_point = torch.full_like(times, 1 - sigma**2 / 2)
+        return Schedule(times, of_point, times * (sigma**2 / 2) + 1 / self.steps, sigma * (1 - times).sqrt())
 
-    def cloning_error(self, chunk: Tensor, features: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-        velocity: Tensor = self.velocity(noise.lerp(chunk, time[:, None, None]), time, features)
-        return (velocity - (chunk - noise)).square()
+    def noised(self, chunk: Tensor, features: Tensor, noise: Tensor, time: Tensor) -> tuple[Query, Tensor]:
+        return Query(noise.lerp(chunk, time[:, None, None]), time, features), chunk - noise

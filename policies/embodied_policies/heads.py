@@ -6,11 +6,13 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from embodied_envs.spec import Spec
 from embodied_policies.actor import Actor, Denoiser
 from embodied_policies.config import HeadConfig, PolicyConfig
 from embodied_policies.critics import ACTIVATIONS, CriticEnsemble
+from embodied_policies.precision import converted, dtype_for
 
 
 class Head(nn.Module):
@@ -26,9 +28,11 @@ class Head(nn.Module):
             nn.init.zeros_(weight)
 
     def hidden(self, inputs: Tensor) -> Tensor:
+        dtype = dtype_for(inputs.numel() // inputs.shape[-1], self.output.in_features)
+        hidden = inputs.to(dtype)
         for layer in self.layers:
-            inputs = ACTIVATIONS[self.config.activation](layer(inputs))
-        return inputs
+            hidden = ACTIVATIONS[self.config.activation](linear(hidden, *converted(layer, dtype)))
+        return hidden.float()
 
     def raw(self, inputs: Tensor) -> Tensor:
         raw: Tensor = self.output(self.hidden(inputs))

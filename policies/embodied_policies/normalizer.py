@@ -70,7 +70,7 @@ class Normalizer(nn.Module):
             self.offset_reach.copy_((offsets.abs().amax(0) / self.offset_fine).asinh().clamp(min=1))
 
     def state(self, state: Tensor) -> Tensor:
-        return ((self._with_changes(state) - self.state_median) / self.state_fine).asinh() / self.state_spread
+        return _asinh((self._with_changes(state) - self.state_median) / self.state_fine) / self.state_spread
 
     def action(self, actions: Tensor, state: Tensor) -> Tensor:
         """From the task's units to [-1, 1], for the first actions of a prediction or all of them."""
@@ -98,6 +98,14 @@ class Normalizer(nn.Module):
     def _fine(self, deviations: Tensor) -> Tensor:
         quartile = deviations.abs().kthvalue(max(len(deviations) // 4, 1), dim=0).values
         return quartile.clamp(min=self.config.resolution)
+
+
+def _asinh(values: Tensor) -> Tensor:
+    """torch's own is not vectorised on a CPU, and takes ten times as long on a batch."""
+    if len(values) < 16 or values.requires_grad:
+        return values.asinh()
+    size = values.abs()
+    return size.hypot(size.new_ones(())).add_(size).log_().copysign_(values)
 
 
 def origin_columns(spec: Spec, config: PolicyConfig) -> slice | None:

@@ -1,11 +1,13 @@
 """A denoising sampler as a chain of Gaussian steps: the only view that finetuning rules take of a policy."""
 
-import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from embodied_policies.backbones import Backbone
 
 
 class Chain(NamedTuple):
@@ -15,14 +17,35 @@ class Chain(NamedTuple):
     means: Tensor  # (K, B, H, A)
     deviations: Tensor  # (K, 1, 1, 1)
 
-    def log_probs(self) -> Tensor:
-        """(K, B): each step's log-density. The starting noise is left out: no weight changes it."""
-        standardized = (self.points[1:] - self.means) / self.deviations
-        per_value = -0.5 * standardized.square() - self.deviations.log() - 0.5 * math.log(2 * math.pi)
-        return per_value.sum((2, 3))
-
     def select(self, paths: Tensor) -> "Chain":
-        return Chain(self.points[:, paths], self.means[:, paths], self.deviations)
+        return Chain(self.points.index_select(1, paths), self.means.index_select(1, paths), self.deviations)
+
+
+class Query(NamedTuple):
+    """What the backbone takes."""
+
+    chunk: Tensor  # (B, H, A)
+    time: Tensor  # (B,)
+    features: Tensor  # (B, F)
+
+
+class Schedule(NamedTuple):
+    """Step k from x has the mean of_point[k]·x + of_output[k]·network(x, times[k]). Each is (K,)."""
+
+    times: Tensor
+    of_point: Tensor
+    of_output: Tensor
+    deviations: Tensor
+
+    def query(self, chain: Chain, features: Tensor) -> Query:
+        """Of every step of every path."""
+        times = self.times[:, None].expand(-1, len(features)).flatten()
+        return Query(chain.points[:-1].flatten(0, 1), times, features.repeat(len(self.times), 1))
+
+    def rescored(self, chain: Chain, output: Tensor) -> Chain:
+        """The same paths, with the means that follow from an answer to `query`."""
+        kept = self.of_point.view(-1, 1, 1, 1) * chain.points[:-1]
+        return chain._replace(means=kept.addcmul(self.of_output.view(-1, 1, 1, 1), output.view_as(kept)))
 
 
 class Sampler(nn.Module, ABC):
@@ -36,43 +59,46 @@ class Sampler(nn.Module, ABC):
         self.steps = steps
         self.ancestral = ancestral
 
+    @property
     @abstractmethod
-    def mean(self, point: Tensor, step: Tensor, features: Tensor, sigma: float) -> Tensor:
-        """The mean of denoising step `step`, (B,), taken from `point`."""
+    def backbone(self) -> Backbone: ...
 
     @abstractmethod
-    def deviation(self, step: Tensor, sigma: float) -> Tensor:
-        """The standard deviation of each step in `step`."""
+    def schedule(self, sigma: float | None, device: torch.device) -> Schedule:
+        """With no `sigma`, that of the deterministic sampler."""
 
     @abstractmethod
-    def cloning_error(self, chunk: Tensor, features: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-        """The squared error, (B, H, A), given standard normal `noise` and `time` uniform in [0, 1)."""
+    def noised(self, chunk: Tensor, features: Tensor, noise: Tensor, time: Tensor) -> tuple[Query, Tensor]:
+        """What cloning asks, and its target, given standard normal `noise` and `time` uniform in [0, 1)."""
 
-    def deterministic_step(self, point: Tensor, step: Tensor, features: Tensor) -> Tensor:
-        return self.mean(point, step, features, 0.0)
+    def predict(self, queries: Sequence[Query]) -> Sequence[Tensor]:
+        """All in one pass."""
+        output: Tensor = self.backbone(*map(torch.cat, zip(*queries, strict=True)))
+        return output.split_with_sizes([len(query.time) for query in queries])
 
     def denoise(self, start: Tensor, features: Tensor) -> Tensor:
         """The deterministic sampler."""
-        point = start
-        for step in self._step_indices(start):
-            point = self.deterministic_step(point, step, features)
+        point, mean = start, self._means(self.schedule(None, start.device), features)
+        for k in range(self.steps):
+            point = mean(point, k)
         return point
 
     def sample(self, start: Tensor, noise: Tensor, features: Tensor, sigma: float) -> Chain:
         """The stochastic sampler. `noise` is standard normal, (K, B, H, A)."""
-        steps = self._step_indices(start)
-        deviations = self.deviation(steps[:, 0], sigma).view(-1, 1, 1, 1)
+        schedule = self.schedule(sigma, start.device)
+        mean, deviations = self._means(schedule, features), schedule.deviations.view(-1, 1, 1, 1)
         points, means = [start], []
-        for step, kick in zip(steps, deviations * noise, strict=True):
-            means.append(self.mean(points[-1], step, features, sigma))
+        for k, kick in enumerate((deviations * noise).unbind()):
+            means.append(mean(points[-1], k))
             points.append(means[-1] + kick)
         return Chain(torch.stack(points), torch.stack(means), deviations)
 
     def rescore(self, chain: Chain, features: Tensor, sigma: float) -> Chain:
         """The same paths with this sampler's means, all steps in one pass."""
-        steps = self._step_indices(features).flatten()
-        means = self.mean(chain.points[:-1].flatten(0, 1), steps, features.repeat(self.steps, 1), sigma)
-        return chain._replace(means=means.view_as(chain.means))
+        schedule = self.schedule(sigma, features.device)
+        return schedule.rescored(chain, self.backbone(*schedule.query(chain, features)))
 
-    def _step_indices(self, batch: Tensor) -> Tensor:
-        return torch.arange(self.steps, device=batch.device)[:, None].expand(-1, batch.shape[0])
+    def _means(self, schedule: Schedule, features: Tensor) -> Callable[[Tensor, int], Tensor]:
+        predict = self.backbone.along(schedule.times, features)
+        of_point, of_output = schedule.of_point.unbind(), schedule.of_output.unbind()
+        return lambda point, k: torch.addcmul(of_point[k] * point, of_output[k], predict(point, k))

@@ -1,7 +1,6 @@
 import pytest
 import torch
 from torch import nn
-from torch.distributions import Normal
 
 import toy
 from embodied.algorithms.cloning import Cloning, CloningConfig
@@ -9,6 +8,7 @@ from embodied.data.replay import Replay
 from embodied.seeding import Random, seeded_weights
 from embodied.training.loops.supervised import SupervisedLoop
 from embodied_policies.actor import Denoiser
+from embodied_policies.backbones import Backbone
 from embodied_policies.config import CriticConfig, PolicyConfig
 from embodied_policies.flow import FlowSampler
 
@@ -18,22 +18,20 @@ def small_actor(**config):
         return Denoiser(toy.spec(3, 2), PolicyConfig(width=16, **config))
 
 
-def test_chain_likelihood_matches_torch_distributions():
+def test_each_step_of_a_chain_has_the_mean_and_deviation_of_the_formula():
     sampler, random, sigma = small_actor().sampler, Random(0, "test"), 0.3
     features = random.normal(6, 3)
     chain = sampler.sample(random.normal(6, 4, 2), random.normal(5, 6, 4, 2), features, sigma)
     for k in range(5):
         x, t = chain.points[k], k / 5
         v = sampler.velocity(x, torch.full((6,), t), features)
-        step = Normal(x + v / 5 + sigma**2 / 2 * (t * v - x), sigma * (1 - t) ** 0.5)
-        expected = step.log_prob(chain.points[k + 1]).sum((1, 2))
-        torch.testing.assert_close(chain.log_probs()[k], expected, atol=1e-4, rtol=0)
-        torch.testing.assert_close(
-            sampler.rescore(chain, features, sigma).log_probs()[k], expected, atol=1e-4, rtol=0
-        )
+        mean = x + v / 5 + sigma**2 / 2 * (t * v - x)
+        torch.testing.assert_close(chain.means[k], mean)
+        torch.testing.assert_close(sampler.rescore(chain, features, sigma).means[k], mean)
+        assert chain.deviations[k].item() == pytest.approx(sigma * (1 - t) ** 0.5)
 
 
-class TwoModes(nn.Module):
+class TwoModes(Backbone):
     """The exact velocity towards an equal mixture of N(-1, 0.1²) and N(1, 0.1²)."""
 
     def forward(self, x, time, features):

@@ -10,6 +10,7 @@ from embodied.algorithms.cloning import Cloning
 from embodied.algorithms.distill import DistillConfig
 from embodied.data.frame_store import FrameStore
 from embodied.data.replay import Chunks
+from embodied.devices import upload
 from embodied.training.collector import Collector
 from embodied.training.loops.online import OnlineLoop
 from embodied.training.run import Run
@@ -20,6 +21,7 @@ from embodied_envs.rollout import Rollout
 from embodied_envs.spec import Array
 from embodied_policies.actor import Actor
 from embodied_policies.eyes import joined
+from embodied_policies.precision import computing_in
 
 LEAST_LABELS = 64
 
@@ -109,15 +111,14 @@ class DistillLoop(OnlineLoop[Collector]):
             and self.updates < step / self._config.steps_per_update
         ):
             picked = cloning.random.integers(len(self.states), cloning.batch_size)
-            state, chunk = (
-                torch.from_numpy(a[picked]).to(cloning.random.device) for a in (self.states, self.chunks)
-            )
+            state, chunk = (upload(a[picked], cloning.random.device) for a in (self.states, self.chunks))
             batch = Chunks(state, chunk, torch.ones_like(chunk[..., 0], dtype=torch.bool))
             seen = (
                 None
                 if self.frames is None
                 else self.frames.read(self.rows[picked], cloning.actor.config.history)
             )
-            self.averages.add({"bc_loss": cloning.update(batch, seen, step / self._steps)["loss"]})
+            with computing_in(run.precision):
+                self.averages.add({"bc_loss": cloning.update(batch, seen, step / self._steps)["loss"]})
             self.updates += 1
             run.poll()

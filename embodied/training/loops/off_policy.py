@@ -8,6 +8,7 @@ from embodied.training.loops.supervised import update_offline
 from embodied.training.run import Run
 from embodied_envs.episode import Episode
 from embodied_policies.actor import Actor
+from embodied_policies.precision import computing_in
 
 
 class OffPolicyLoop(OnlineLoop[Supply]):
@@ -30,7 +31,8 @@ class OffPolicyLoop(OnlineLoop[Supply]):
     def run(self, run: Run, validate: Validate) -> None:
         total = self.algorithm.config.offline_updates
         for done in update_offline(run, "offline", "Offline", self.averages, self.offline_updates, total):
-            self.averages.add(self.algorithm.learn_offline(self.experience, done / total))
+            with computing_in(run.precision):
+                self.averages.add(self.algorithm.learn_offline(self.experience, done / total))
             self.offline_updates += 1
         super().run(run, validate)
 
@@ -48,9 +50,10 @@ class OffPolicyLoop(OnlineLoop[Supply]):
         if step < warmup_steps or not len(self.experience.replay):
             return
         while self.updates < warmup_updates + int((step - warmup_steps) / algo.steps_per_update):
-            if self.updates < warmup_updates:
-                self.averages.add(self.algorithm.warm_up(self.experience))
-            else:
-                self.averages.add(self.algorithm.update(self.experience, min(step / total, 1)))
-            self.updates += 1
+            with computing_in(run.precision):
+                if self.updates < warmup_updates:
+                    self.averages.add(self.algorithm.warm_up(self.experience))
+                else:
+                    self.averages.add(self.algorithm.update(self.experience, min(step / total, 1)))
+            self.updates += self.algorithm.round
             run.poll()

@@ -43,7 +43,7 @@ class OnPolicyLoop(OnlineLoop[Collector]):
         stride, normalizer = self.algorithm.stride, self.algorithm.normalizer
         replay = Replay.of(normalizer.spec, [self.reward.label(played.episode)], normalizer.config.history)
         rows = torch.arange(0, len(played.episode), stride)
-        steps = replay.transitions(rows.numpy(), 1, stride, self.reward.gamma, torch.device("cpu"))
+        steps = replay.transitions(rows.numpy(), 1, stride, self.reward.gamma)
         notes = torch.from_numpy(played.notes)
         return Decisions(steps.state, notes, steps.reward, steps.discount, steps.next_state, rows == rows[-1])
 

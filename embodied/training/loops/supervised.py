@@ -21,6 +21,7 @@ from embodied_envs.errors import UserError
 from embodied_envs.spec import Spec
 from embodied_policies.actor import Denoiser
 from embodied_policies.eyes import Eyes, joined
+from embodied_policies.precision import computing_in
 
 LOG_EVERY = 100
 SAVE_EVERY = 2000
@@ -50,10 +51,9 @@ class SupervisedLoop(Composite):
         with seeded_weights(config.seed, "actor"):
             actor = Denoiser(spec, config.policy)
             actor.eyes = Eyes(spec, config.policy) if spec.cameras else None
-        replay = Replay.of(spec, demos, config.policy.history)
-        state, actions, _ = replay.chunks(
-            replay.steps(NORMALIZER_STEPS), config.policy.predicted, torch.device("cpu")
-        )
+        replay = Replay.of(spec, demos, config.policy.history, device=device)
+        sample = replay.chunks(replay.steps(NORMALIZER_STEPS), config.policy.predicted)
+        state, actions = sample.state.cpu(), sample.actions.cpu()
         blank = torch.zeros(len(state), config.policy.history, len(spec.cameras) * config.policy.features)
         actor.normalizer.fit(joined(state, blank), actions)
         algorithm = Cloning(config.bc, actor.to(device), Random(config.seed, "cloning", device))
@@ -63,7 +63,7 @@ class SupervisedLoop(Composite):
     def update(self, progress: float) -> Metrics:
         algorithm, policy = self.algorithm, self.algorithm.actor.config
         rows = self.demos.draw(algorithm.batch_size, algorithm.random)
-        batch = self.demos.chunks(rows, policy.predicted, algorithm.random.device)
+        batch = self.demos.chunks(rows, policy.predicted)
         return algorithm.update(
             batch, None if self.frames is None else self.frames.read(rows, policy.history), progress
         )
@@ -71,7 +71,8 @@ class SupervisedLoop(Composite):
     def run(self, run: Run, validate: Validate | None = None) -> None:
         total = self.algorithm.config.steps
         for done in update_offline(run, "clone", "Cloning", self.averages, self.algorithm.updates, total):
-            self.averages.add(self.update(done / total))
+            with computing_in(run.precision):
+                self.averages.add(self.update(done / total))
             if validate is not None and due(done + 1, done, math.ceil(total / VALIDATIONS), total):
                 validate(done + 1, self.algorithm.policy())
 

@@ -90,8 +90,8 @@ class ArmController:
         return result
 
     def _joint_step(self, position: Array, deltas: Array, measured: Array) -> Array:
-        frames, jacobians = self.kinematics.tool_and_jacobian(np.array([position, measured]))
-        target, tool = frames
+        frames, jacobians = self.kinematics.tool_and_jacobian(np.array([measured, position]))
+        tool, target = frames
         if deltas.shape[1] == 3:
             upright = -_UPRIGHT_RATE * self.period * to_vector(target[:, :3, :3]) / self.tool_step[3:]
             deltas = np.concatenate([deltas, clip(upright, -1.0, 1.0)], axis=1)
@@ -101,7 +101,7 @@ class ArmController:
         down, up = longest_step(room, _WALL_DECELERATION * self.period**2)
         motion[:, :3] = clip(motion[:, :3], -down, up)
 
-        jacobian, joints = self._weights[:, None] * jacobians[0], position[:, :-1]
+        jacobian, joints = self._weights[:, None] * jacobians[1], position[:, :-1]
         # The solve cancels whatever part of this pull would move the tool.
         posture = (self._home - joints) * (_POSTURE_RATE * self.period * (self.arm.dof > 6))
         low, high = self.arm.allowed[:, None, :-1] - joints - posture

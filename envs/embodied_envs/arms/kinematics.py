@@ -34,13 +34,26 @@ class Kinematics:
         mount = np.array(mounts)
         self._constant, self._cosine = mount * [0, 0, 1, 1], mount * [1, 1, 0, 0]
         self._sine = mount.take([1, 0, 2, 3], -1) * [1, -1, 0, 0]
+        self._last: tuple[object, tuple[Array, Array]] = None, (fixed, fixed)
 
     def tool(self, joints: Array) -> Array:
         """The tool's transform in the base frame, (..., 4, 4)."""
         return np.asarray(self._frames(joints)[-1] @ self._last_to_tool)
 
     def tool_and_jacobian(self, joints: Array) -> tuple[Array, Array]:
-        """Also (..., 6, dof), from joint velocities to the tool's linear and angular velocity."""
+        """Also (..., 6, dof), from joint velocities to the tool's linear and angular velocity.
+
+        The results are read-only, and the last are kept: a step begins with the joints last sensed.
+        """
+        asked, (before, answer) = (joints.shape, joints.tobytes()), self._last
+        if asked != before:
+            answer = self._tool_and_jacobian(joints)
+            for each in answer:
+                each.flags.writeable = False
+            self._last = asked, answer
+        return answer
+
+    def _tool_and_jacobian(self, joints: Array) -> tuple[Array, Array]:
         frames = np.stack(self._frames(joints), axis=-3)
         tool = frames[..., -1, :, :] @ self._last_to_tool
         axes = frames[..., :3, 2]

@@ -5,6 +5,7 @@ import numpy as np
 from embodied_envs.spec import Array
 
 _NEXT, _LAST = np.array([1, 2, 0]), np.array([2, 0, 1])
+_BELOW, _ABOVE = 3 * _LAST + _NEXT, 3 * _NEXT + _LAST  # in a flattened matrix
 _IDENTITY = np.eye(3)
 
 
@@ -39,8 +40,9 @@ def from_vector(rotation_vector: Array) -> Array:
 
 def to_vector(rotation: Array) -> Array:
     """Axis times angle. Continuous below half a turn, where the axis is lost."""
-    sine = (rotation[..., _LAST, _NEXT] - rotation[..., _NEXT, _LAST]) / 2
-    cosine = (rotation[..., 0, 0:1] + rotation[..., 1, 1:2] + rotation[..., 2, 2:3] - 1) / 2
+    flat = rotation.reshape(*rotation.shape[:-2], 9)
+    sine = (flat.take(_BELOW, -1) - flat.take(_ABOVE, -1)) / 2
+    cosine = (flat[..., 0:1] + flat[..., 4:5] + flat[..., 8:9] - 1) / 2
     size = length(sine)
     return np.asarray(sine * (np.arctan2(size, cosine) / np.maximum(size, 1e-12)))
 

@@ -207,9 +207,9 @@ class ArmEnv(gymnasium.Env[Signals, Array], ABC):
         if not all(env._started for env in envs):
             raise UserError("Call reset() before step().")
         joints = np.array([env.data.qpos for env in envs])[:, : first.arm.dof + 1]
-        before = Targets(*np.stack([env._targets for env in envs], axis=1))
+        before = Targets(*np.array([env._targets for env in envs]).swapaxes(0, 1))
         targets = first.controller.step(before, actions, joints)
-        states = np.stack(targets, axis=1)
+        states = np.array(targets).swapaxes(0, 1)
         for env, state, act, ctrl in zip(envs, states, *first._drives.command(targets), strict=True):
             env._targets = state
             env._delay.step(env.model, env.data, act, ctrl)
@@ -282,7 +282,8 @@ def place(data: Any, goal: Array, item: Array | None) -> None:
 def measure(arm: Arm, cells: Sequence[Any]) -> Measurement:
     """The true state of each MjData."""
     nq, size = len(cells[0].qpos), arm.dof + 1
-    rows = np.array([np.concatenate([d.qpos, d.mocap_pos[0], d.mocap_quat[0], d.qvel]) for d in cells])
+    parts = [part for d in cells for part in (d.qpos, d.mocap_pos[0], d.mocap_quat[0], d.qvel)]
+    rows = np.concatenate(parts).reshape(len(cells), -1)
     # The object's pose ends qpos, so it lies just before the goal's.
     poses = rows[:, nq - 7 * (nq > len(cells[0].ctrl)) : nq + 7].reshape(len(cells), -1, 7).swapaxes(0, 1)
     *item, goal = transform(poses[..., :3], from_quaternion(poses[..., 3:]))

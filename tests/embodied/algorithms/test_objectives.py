@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from torch.distributions import Normal
 
 from embodied.algorithms import objectives
 from embodied_policies.sampler import Chain
@@ -21,6 +22,14 @@ def test_ratios_by_hand():
     per_value = [0.1 * 1 / 0.5 - 0.01 / 0.5, 0.1 * 2 / 0.25 - 0.01 / 0.125]  # Δ·ε/σ - Δ²/2σ²
     assert objectives.chain_log_ratio(new, old).item() == pytest.approx(sum(per_value) / 2)
     assert objectives.guarded_log_ratio(new, old)[:, 0].tolist() == pytest.approx([0.1 / 0.375, 0.2 / 0.375])
+
+
+def test_a_step_s_ratio_is_that_of_two_gaussians():
+    points, old, new = torch.randn(3, 3, 5, 2, 4, generator=torch.Generator().manual_seed(0))
+    deviations = torch.tensor([0.5, 0.25]).view(2, 1, 1, 1)
+    before, after = (Normal(means[1:], deviations).log_prob(points[1:]) for means in (old, new))
+    ratio = objectives.step_log_ratio(Chain(points, new[1:], deviations), Chain(points, old[1:], deviations))
+    torch.testing.assert_close(ratio, (after - before).mean((2, 3)))
 
 
 def test_the_clip_stops_only_moves_that_have_already_gone_far_enough():

@@ -107,7 +107,7 @@ def test_replay_keeps_what_the_frozen_policy_would_propose_at_each_step(build, e
     algorithm = build(ResidualConfig(), chunk=3)
     algorithm.actor.plan = lambda state, noise: 10 * state[:, None] + torch.arange(3.0)[:, None]
     replay = experience([toy.episode(7, success=False)], annotation=algorithm.annotation).replay
-    steps = replay.transitions(np.arange(7), 1, 1, 0.9, "cpu")
+    steps = replay.transitions(np.arange(7), 1, 1, 0.9)
     assert steps.state[:, 1].tolist() == [0, 1, 2, 30, 31, 32, 60]
     assert steps.next_state[-1].tolist() == [7, 61]
 
@@ -167,9 +167,11 @@ def test_iql_weighs_each_chunk_by_its_advantage(build):
     assert advantage_weights(tensor([3.0, 7.0]), 2).tolist() == pytest.approx([math.exp(-2), math.exp(2)])
     assert advantage_weights(tensor([3.0, 7.0]), 50).max() == pytest.approx(100)
     actor = build(IQLConfig()).actor
-    actor.sampler.cloning_error = lambda chunk, *_: chunk
+    actor.sampler.velocity.forward = lambda chunk, *_: 0 * chunk
+    random = Random(0, "test")
+    random.normal = torch.zeros
     batch = Chunks(torch.zeros(2, 1), tensor([[[0.2]], [[0.6]]]), torch.ones(2, 1, dtype=torch.bool))
-    assert cloning_loss(actor, batch, Random(0, "test"), tensor([1.0, 3.0])) == pytest.approx(0.5)
+    assert cloning_loss(actor, batch, random, tensor([1.0, 3.0])) == pytest.approx((0.04 + 3 * 0.36) / 4)
 
 
 def test_with_a_dense_reward_finishing_is_never_worse_than_lingering():

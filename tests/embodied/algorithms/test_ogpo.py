@@ -16,7 +16,9 @@ from embodied_policies.config import CriticConfig, PolicyConfig
 
 
 def make(**settings):
-    config = OGPOConfig(**{"gamma": 0.9, "critic": CriticConfig(2, 32), "critic_batch": 32} | settings)
+    config = OGPOConfig(
+        **{"gamma": 0.9, "critic": CriticConfig(2, 32), "critic_batch": 32, "round": 1} | settings
+    )
     with seeded_weights(0, "test"):
         base = Denoiser(toy.spec(), PolicyConfig(chunk=1, denoising_steps=3, width=16, depth=2))
         return OGPO(config, base, Random(0, "test"))
@@ -91,13 +93,15 @@ def distance_after_climbing(**settings):
     algorithm = make(actor_learning_rate=3e-3, actor_tau=0.5, clip=0.05, **settings)
     algorithm.target = Bowl()
     data = experience(SuccessReward(0.9), [toy.episode(1)])
-    for _ in range(150):
+    for _ in range(150 // algorithm.round):
         algorithm.update_actor(data, 1.0)
     return (algorithm.policy()(torch.zeros(500, 1), Random(2, "test").normal(500, 1, 1)) - 0.5).abs().mean()
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"advantage": "mean", "paired_noise": False, "group": 8}, {"ratio": "guard"}], ids=str
+    "settings",
+    [{}, {"advantage": "mean", "paired_noise": False, "group": 8}, {"ratio": "guard"}, {"round": 3}],
+    ids=str,
 )
 def test_the_policy_gradient_climbs_the_critic(settings):
     assert distance_after_climbing(**settings) < 0.5 * distance_after_climbing(pg_weight=0)
@@ -136,6 +140,23 @@ def test_what_ships_is_an_average_of_the_actor():
     assert moved.abs().min() > 0
     shipped = algorithm.policy().sampler.velocity.output.bias
     torch.testing.assert_close((shipped - start) / moved, torch.full_like(start, 0.25), atol=1e-3, rtol=0)
+
+
+def test_a_round_deals_its_rows_evenly_and_moves_the_slow_networks_as_far_as_its_updates_would():
+    algorithm = make(round=4, success_share=0.25, critic_tau=0.5, actor_tau=0.5)
+    episodes = [toy.episode(1, first=-5, success=True), toy.episode(900, success=False)]
+    successes, rows = [], []
+    algorithm.critic.register_forward_pre_hook(lambda _, given: successes.append((given[0] < 0).sum().item()))
+    algorithm.actor.sampler.velocity.register_forward_pre_hook(lambda _, given: rows.append(len(given[0])))
+    pairs = (algorithm.target, algorithm.critic), (algorithm.slow, algorithm.actor)
+    starts = [next(slow.parameters()).clone() for slow, _ in pairs]
+    algorithm.update(experience(SuccessReward(0.9), episodes), 0.0)
+    assert (algorithm.updates, len(rows), len(successes)) == (4, 4, 4)
+    assert all(8 <= count <= 9 for count in successes)
+    for (slow, fast), start in zip(pairs, starts, strict=True):
+        assert not next(fast.parameters()).equal(start)
+        expected = start.lerp(next(fast.parameters()), 15 / 16)
+        torch.testing.assert_close(next(slow.parameters()), expected, atol=1e-7, rtol=0)
 
 
 def test_a_step_costs_less_as_the_task_progresses_but_failure_never_does():

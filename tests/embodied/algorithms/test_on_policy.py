@@ -62,7 +62,7 @@ def test_dppo_s_ratio_starts_at_one_and_earlier_steps_are_discounted(build, poli
 def test_dppo_clips_each_step_on_its_own_and_floors_its_deviation(build):
     config = DPPOConfig(sigma=0.01, least_deviation=0.5, first_clip=0.1, clip=0.3, denoising_discount=1)
     algorithm = build(config)
-    algorithm.actor.sampler.mean = lambda point, *_: torch.full_like(point, 0.5)
+    algorithm.actor.sampler.rescore = lambda chain, *_: chain._replace(means=chain.means + 0.5)
     note = tensor([[0.5] * 4 + [0.0] * 3])  # each point lay one floored deviation from its old mean
     middle = 0.1 + 0.2 * math.expm1(1.5) / math.expm1(3)
     gain, _ = algorithm.policy_loss(torch.zeros(1, 1), note, tensor([1.0]))

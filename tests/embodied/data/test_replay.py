@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,8 +8,6 @@ from embodied.data.experience import Experience
 from embodied.data.replay import Replay
 from embodied.rewards.task import SuccessReward
 from embodied.seeding import Random
-
-CPU = torch.device("cpu")
 
 
 @given(
@@ -29,7 +26,7 @@ def test_samples_agree_with_the_episodes_that_they_come_from(shapes, capacity, c
         saved.add(episode)
     replay.load_state_dict(saved.state_dict())
     rows = replay.draw(24, Random(0, "test"))
-    batch, chunks = replay.transitions(rows, chunk, horizon, 0.9, CPU), replay.chunks(rows, chunk, CPU)
+    batch, chunks = replay.transitions(rows, chunk, horizon, 0.9), replay.chunks(rows, chunk)
     for sample, state in enumerate(batch.state):
         index, start = divmod(int(state), 100)
         episode = episodes[index]
@@ -45,9 +42,7 @@ def test_samples_agree_with_the_episodes_that_they_come_from(shapes, capacity, c
 
 def test_a_chunk_starts_at_every_step_equally_often():
     replay = Replay.of(toy.spec(), [toy.episode(1), toy.episode(3, first=10)])
-    states, counts = replay.chunks(replay.draw(8000, Random(0, "test")), 2, CPU).state.unique(
-        return_counts=True
-    )
+    states, counts = replay.chunks(replay.draw(8000, Random(0, "test")), 2).state.unique(return_counts=True)
     assert states.tolist() == [0, 10, 11, 12]
     assert counts.tolist() == pytest.approx([2000] * 4, rel=0.08)
 
@@ -72,9 +67,9 @@ def test_failures_are_replayed_more_only_once_they_are_rare():
     data = experience(demo_steps=1, capacity=10_000)
     data.add(toy.episode(99, first=-100, success=False))
     data.add(toy.episode(99, success=True, terminated=True))
-    assert (data.states(4000, 0.4) < 0).float().mean() == pytest.approx(0.2 + 0.8 * 0.5, abs=0.03)
+    assert (data.states(4000, 0, 0.4) < 0).float().mean() == pytest.approx(0.2 + 0.8 * 0.5, abs=0.03)
     data.add(toy.episode(9799, success=True, terminated=True))
-    assert (data.states(4000, 0.4) < 0).float().mean() == pytest.approx(0.4, abs=0.01)
+    assert (data.states(4000, 0, 0.4) < 0).float().mean() == pytest.approx(0.4, abs=0.01)
     assert (data.transitions(4000, 0.5, 0.4, 1, 1).state < 0).float().mean() == pytest.approx(0.2, abs=0.01)
     data.add(toy.episode(199, success=True, terminated=True))  # overwrites the failure
     assert len(data.failures) == 0

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import torch
 import yaml
 
 import toy
@@ -106,7 +105,7 @@ def test_a_takeover_that_reaches_the_end_keeps_its_success():
     experience.add(
         toy.episode(5, success=True, terminated=True, interventions=np.array([0, 1, 0, 1, 1], bool))
     )
-    found = demos.transitions(demos.steps(9), 1, 1, 0.5, torch.device("cpu"))
+    found = demos.transitions(demos.steps(9), 1, 1, 0.5)
     assert [column.flatten().tolist() for column in found] == [
         [1, 3, 4],
         [1, 3, 4],

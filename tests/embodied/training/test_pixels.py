@@ -144,7 +144,7 @@ def test_a_camera_is_drawn_only_when_the_policy_plans(cli, clone):
 
 def test_replay_draws_only_the_steps_at_which_the_policy_looked():
     replay = Replay.of(toy.spec(), [toy.episode(7), toy.episode(6, first=100)], stride=3)
-    batch = replay.transitions(replay.draw(200, Random(0, "test")), 3, 3, 0.9, torch.device("cpu"))
+    batch = replay.transitions(replay.draw(200, Random(0, "test")), 3, 3, 0.9)
     pairs = set(zip(batch.state[:, 0].tolist(), batch.next_state[:, 0].tolist(), strict=True))
     assert pairs == {(0, 3), (3, 6), (6, 7), (100, 103), (103, 106)}
 

@@ -14,9 +14,9 @@ import records
 from records import Record
 
 LOOKING = "reward=vlm_similarity reward.camera=close reward.image_size=160"
-WORDS = {  # the task, a time limit that is short enough to trouble its clone, the goal and the baseline
-    "words-drawer": ("drawer-open", 100, "a drawer pulled out", "a closed drawer"),
-    "words-door": ("door-close", 75, "a safe with its door shut", "a safe with its door wide open"),
+WORDS = {  # the task, a time limit and noise that trouble its clone, the goal and the baseline
+    "words-drawer": ("drawer-open", 90, 0.7, "a drawer pulled out", "a closed drawer"),
+    "words-door": ("door-close", 100, 3, "a safe with its door shut", "a safe with its door wide open"),
 }
 NONSENSE = "reward.goal='a bowl of soup' reward.baseline='a sleeping cat'"
 PICK_PLACE = (
@@ -28,9 +28,9 @@ APPEARANCES = 0.0, 0.6, 1.0
 EXPERIMENTS = {
     **{
         name: f"task=metaworld task.name={task} task.time_limit={limit} {LOOKING} reward.goal='{goal}' "
-        f"reward.baseline='{baseline}' demos.episodes=4 steps=36_000 eval.every=12_000 "
-        "eval.validation_episodes=30"
-        for name, (task, limit, goal, baseline) in WORDS.items()
+        f"reward.baseline='{baseline}' demos.episodes=3 demos.noise={noise} steps=30_000 "
+        "eval.every=10_000 eval.validation_episodes=30"
+        for name, (task, limit, noise, goal, baseline) in WORDS.items()
     },
     "classifier": f"{PICK_PLACE} reward=classifier reward.camera=wrist reward.checks=10",
     "true-reward": PICK_PLACE,

@@ -26,7 +26,8 @@ from embodied_envs.registry import TaskConfig
 from embodied_envs.schema import Range, Seed
 
 EXAMPLES = """
-    embodied reward audit task=metaworld task.name=drawer-open reward.goal='an open drawer'
+    embodied reward audit task=metaworld task.name=drawer-open reward.camera=close \\
+        reward.goal='a drawer pulled out' reward.baseline='a closed drawer'
     embodied reward fit task.name=pick_place reward=classifier checkpoint=runs/pick/base out=rewards/pick
     embodied reward label task=none path=my_data reward=classifier reward.path=rewards/pick out=labelled
 """

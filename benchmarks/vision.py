@@ -20,7 +20,7 @@ WORDS = {  # the task, a time limit and noise that trouble its clone, the goal a
 }
 NONSENSE = "reward.goal='a bowl of soup' reward.baseline='a sleeping cat'"
 PICK_PLACE = (
-    "task.name=pick_place demos.noise=0.15 policy.resolution=0.01 steps=60_000 "
+    "task.name=pick_place demos.noise=0.15 policy.resolution=0.01 "
     "policy.observations=[tool_pose,gripper,tool_to_object,object_to_goal]"
 )
 TEACHER = "varied-lift"

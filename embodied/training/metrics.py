@@ -33,18 +33,19 @@ class Averages(Composite):
     def add(self, figures: Mapping[str, SupportsFloat]) -> None:
         self._unread.append(figures)
         if len(self._unread) == UNREAD_UPDATES:
-            self._read()
+            self.read()
 
     def take(self) -> dict[str, float]:
-        self._read()
+        self.read()
         sums, self.sums = self.sums, {}
         return {name: total / count for name, (total, count) in sums.items()}
 
     def state_dict(self) -> State:
-        self._read()  # so that a run that has diverged keeps its last good checkpoint
+        self.read()  # so that a run that has diverged keeps its last good checkpoint
         return super().state_dict()
 
-    def _read(self) -> None:
+    def read(self) -> None:
+        """Call it before the weights are used, so that a divergence is found first, and named."""
         for figures in self._unread:
             for name, figure in figures.items():
                 if not math.isfinite(value := float(figure)):

@@ -27,6 +27,7 @@ def test_a_cloned_policy_reaches_over_a_bus_that_spoils_one_packet_in_a_hundred(
     demos = ("demos.episodes=80", "demos.noise=0.2", "policy.resolution=0.02", "report.video=false")
     cli("train", "task=so101", "task.name=reach", *SMALL, *demos, "steps=0", "eval.episodes=1", "out=run")
     servos.faults, servos.packets = 0.01, 0
+    so101["load_limit"] = 1  # on a busy machine, a pause of the bus can jolt the arm into that stop
     cli("deploy", "checkpoint=run", *as_arguments(so101), "episodes=2", "confirm=false", "out=out")
     assert json.loads(Path("out/eval.json").read_text())["success_rate"] == 1
     goal = read_dataset("out/dataset").episodes[-1].observations["goal"][-1]

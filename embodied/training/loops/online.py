@@ -58,6 +58,7 @@ class OnlineLoop(Composite, ABC, Generic[S]):
         while True:
             step = self.collector.steps
             self.learn(run)
+            self.averages.read()
             if due(step, self.logged_at, config.logger.every, total):
                 recent = {name: fmean(values) for name, values in self.recent.items()}
                 run.record(

@@ -74,6 +74,7 @@ class SupervisedLoop(Composite):
             with computing_in(run.precision):
                 self.averages.add(self.update(done / total))
             if validate is not None and due(done + 1, done, math.ceil(total / VALIDATIONS), total):
+                self.averages.read()
                 validate(done + 1, self.algorithm.policy())
 
 

@@ -71,7 +71,7 @@ def test_ctrl_c_at_any_env_step_resumes_bit_for_bit(cli, monkeypatch, unbroken, 
 
 @pytest.mark.parametrize(("owner", "name"), [(cloning.Cloning, "update"), (ogpo.OGPO, "warm_up")])
 def test_ctrl_c_between_updates_resumes_bit_for_bit(cli, monkeypatch, unbroken, owner, name):
-    on_call(monkeypatch, owner, name, 3, interrupt)
+    on_call(monkeypatch, owner, name, 1, interrupt)
     cli(*RUN, "out=run", status=130)
     cli("train", "resume=run")
     assert outcome("run") == unbroken[0]
@@ -110,7 +110,7 @@ def test_another_seed_gives_another_result(cli, unbroken):
 
 
 def test_nan_in_a_loss_is_named_and_the_last_good_checkpoint_kept(cli, monkeypatch, unbroken):
-    on_call(monkeypatch, ogpo.OGPO, "td_target", 20, lambda target: target * np.nan)
+    on_call(monkeypatch, ogpo.OGPO, "td_target", 5, lambda target: target * np.nan)
     assert "critic_loss became nan" in cli(*RUN, "out=run", status=1).err
     cli("train", "resume=run")
     assert outcome("run") == unbroken[0]

@@ -64,7 +64,7 @@ def measure(
             blanks = vars(args) | {"data": args.data.absolute(), "out": args.out.absolute(), "seed": seed}
             words = [word.format(**blanks) for word in shlex.split(settings)]
             train([*words, f"seed={seed}", f"report.video={name == 'default'}"], folder)
-            _write(name, seed, {"settings": settings} | _record(folder) | examine(name, seed, folder))
+            _write(name, seed, {"settings": settings} | record_of(folder) | examine(name, seed, folder))
         return name, read(name)[seed]
 
     with ThreadPoolExecutor(args.jobs) as pool:
@@ -154,7 +154,7 @@ def metrics(folder: Path, stage: str) -> list[Record]:
     return [row for row in rows if row["stage"] == stage]
 
 
-def _record(folder: Path) -> Record:
+def record_of(folder: Path) -> Record:
     return json.loads(folder.with_suffix(".json").read_text()) | {
         "summary": json.loads((folder / "summary.json").read_text()),
         "curve": [{key: row[key] for key in CURVE if key in row} for row in metrics(folder, "validation")],

@@ -98,14 +98,14 @@ class Ours:
 
     algorithm: OffPolicyAlgorithm[OffPolicyConfig]
 
-    def __init__(self, *settings: str) -> None:
+    def __init__(self, *settings: str, rows: int = 100_000) -> None:
         self.config = config = configured(settings)
         device = choose_device(config.device)
         self.precision, self.averages = choose_precision(config.precision, device), Averages()
         with open_tasks(config.task, config.num_envs) as tasks:
             self.spec = spec = tasks[0].task_spec
             episodes = list(run_episodes(tasks, lambda seed: NoisyExpert(tasks[0], 0.6, seed), range(100)))
-        replay = Replay(spec, 100_000, device=device)
+        replay = Replay(spec, rows, device=device)
         demos = Replay.of(spec, [episode for episode in episodes if episode.success][:10], device=device)
         reward = SuccessReward(config.algo.gamma)
         self.experience = Experience(replay, demos, reward, 20_000, Random(0, "replay", device))

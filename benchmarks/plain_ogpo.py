@@ -61,10 +61,12 @@ class PlainOGPO:
 
     def update(self, experience: Experience) -> None:
         config = self.config
-        descend(self.critic_loss(experience), self.critic, self.critic_adam, 10.0)
-        follow(self.target, self.critic, config.critic_tau)
+        descend(
+            self.random.aside(lambda: self.critic_loss(experience))(), self.critic, self.critic_adam, 10.0
+        )
         loss = config.pg_weight * experience.evidence() * self.policy_loss(experience)
         descend(loss + config.bc_weight * self.cloning_loss(experience), self.actor, self.actor_adam, 1.0)
+        follow(self.target, self.critic, config.critic_tau)
         follow(self.slow, self.actor, config.actor_tau)
         follow(self.average, self.actor, config.average_tau)
 

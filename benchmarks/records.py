@@ -115,7 +115,11 @@ def markdown(rows: list[list[str]]) -> str:
 def train(settings: list[str], folder: Path) -> None:
     if (folder / "summary.json").exists():
         return
-    settings = [f"resume={folder}"] if (folder / "config.yaml").exists() else [*settings, f"out={folder}"]
+    settings = (
+        [f"resume={folder}"]
+        if (folder / "config.yaml").exists()
+        else [*settings, "second_core=false", f"out={folder}"]
+    )
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".log").open("a") as log, tempfile.TemporaryFile() as answers:
         answers.write(b"y\n" * 2000)  # to resume a simulated arm after each safety stop

@@ -16,7 +16,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from embodied.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from embodied.algorithms.ogpo import OGPO
+from embodied.algorithms.side_by_side import second_core
 from embodied.cli.command import Command
 from embodied.data.demos import NoisyExpert
 from embodied.data.experience import Experience
@@ -60,6 +61,7 @@ class Side(NamedTuple):
     work: Callable[[], object]
     count: float = 1
     threads: int = 1
+    setting: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 def rates(ways: dict[str, Sequence[Side]]) -> dict[str, float]:
@@ -68,10 +70,12 @@ def rates(ways: dict[str, Sequence[Side]]) -> dict[str, float]:
     def turn(side: Side) -> float:
         torch.set_num_threads(side.threads)
         seconds, calls = 0.0, 0
-        while seconds < TURN_SECONDS:
-            began, counted = time.perf_counter(), side.work()
-            seconds += counted if isinstance(counted, float) else time.perf_counter() - began
-            calls += 1
+        with side.setting():
+            side.work()  # which wakes any threads, and fills the caches
+            while seconds < TURN_SECONDS:
+                began, counted = time.perf_counter(), side.work()
+                seconds += counted if isinstance(counted, float) else time.perf_counter() - began
+                calls += 1
         return calls * side.count / seconds
 
     turns = [{name: list(map(turn, sides)) for name, sides in ways.items()} for _ in range(1 + TURNS)][1:]
@@ -115,7 +119,9 @@ class Ours:
             base = Denoiser(spec, config.policy)
         base.normalizer.fit(*(part.cpu() for part in demos.chunks(demos.steps(1000), base.chunk)[:2]))
         self.algorithm = off_policy_algorithm(config, base, Random(0, "algorithm", device), None)
-        self.side = Side(self.update, self.algorithm.round, config.threads)
+        self.side = Side(
+            self.update, self.algorithm.round, config.threads, lambda: second_core(config.second_core, device)
+        )
 
     def update(self) -> None:
         with computing_in(self.precision):

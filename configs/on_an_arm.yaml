@@ -1,5 +1,6 @@
 # What `train robot=` changes. An arm's time is dear, so there are fewer episodes, and more updates for each.
 steps: 20_000
+second_core: false  # the arm's processes need it more
 eval: {episodes: 20, validation_episodes: 10, every: 5000}
 checkpoint: {every: 1000}
 tuned:

@@ -2,11 +2,13 @@
 
 import copy
 import math
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from embodied.algorithms.side_by_side import afterwards
 from embodied.state import State
 
 M = TypeVar("M", bound=nn.Module)
@@ -17,31 +19,43 @@ ADAM |= {"amsgrad": False, "maximize": False}
 
 
 class Learner:
-    """A network with its Adam optimiser, and perhaps a slow copy that follows it by Polyak averaging."""
+    """A network with its Adam optimiser, and perhaps a slow copy that follows it by Polyak averaging.
+
+    In half of an update, both change only `afterwards`. A `private` network, which the other half never
+    reads, changes at once, and so can take several steps.
+    """
 
     def __init__(
-        self, network: nn.Module, slow: nn.Module | None, learning_rate: float, max_norm: float
+        self,
+        network: nn.Module,
+        slow: nn.Module | None,
+        learning_rate: float,
+        max_norm: float,
+        private: bool = False,
     ) -> None:
         self._network, self._slow = network.requires_grad_(True), nn.Module() if slow is None else slow
         self._weights, self._slow_weights = list(network.parameters()), list(self._slow.parameters())
         self._moments: dict[int, dict[str, Tensor]] = {}  # of each weight that has had a gradient
         self._learning_rate = learning_rate
         self._max_norm = max_norm
+        self._private = private
 
     def step(self, loss: Tensor, tau: float = 1.0, rate_factor: float = 1.0) -> Tensor:
         """Descend on `loss`, move the slow copy by `tau`, and return the gradient's norm before clipping."""
         for weight in self._weights:
             weight.grad = None
-        loss.backward()
-        norm = self._descend(self._learning_rate * rate_factor)
+        loss.backward(inputs=self._weights)
+        used = {index: weight.grad for index, weight in enumerate(self._weights) if weight.grad is not None}
+        norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(used.values()))))
+        descend = partial(self._descend, used, norm, self._learning_rate * rate_factor)
+        descend() if self._private else afterwards(descend)
         if self._slow_weights and tau:
             follow(self._slow_weights, self._weights, tau)
         return norm
 
     @torch.no_grad()
-    def _descend(self, learning_rate: float) -> Tensor:
+    def _descend(self, used: dict[int, Tensor], norm: Tensor, learning_rate: float) -> None:
         """torch's fused Adam. Its `Optimizer` costs more than the kernel, and seconds of imports."""
-        used = {index: weight.grad for index, weight in enumerate(self._weights) if weight.grad is not None}
         for index in used.keys() - self._moments.keys():
             zeros = torch.zeros_like(used[index])
             self._moments[index] = {
@@ -51,12 +65,10 @@ class Learner:
             }
         weights, gradients = [self._weights[index].data for index in used], list(used.values())
         steps, means, squares = ([self._moments[index][key] for index in used] for key in MOMENTS)
-        norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         if self._max_norm < math.inf:
             torch._foreach_mul_(gradients, (self._max_norm / (norm + 1e-6)).clamp(max=1.0))
         torch._foreach_add_(steps, 1)
         torch._fused_adam_(weights, gradients, means, squares, [], steps, lr=learning_rate, **ADAM)
-        return norm
 
     def state_dict(self) -> State:
         return {
@@ -74,9 +86,12 @@ class Learner:
         }
 
 
-@torch.no_grad()
 def follow(slow: list[nn.Parameter], fast: list[nn.Parameter], tau: float) -> None:
-    torch._foreach_lerp_([*slow], [*fast], tau)
+    @torch.no_grad()
+    def move() -> None:
+        torch._foreach_lerp_([*slow], [*fast], tau)
+
+    afterwards(move)
 
 
 def averaging_rate(tau: float, updates: int) -> float:

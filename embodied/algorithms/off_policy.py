@@ -11,6 +11,7 @@ from torch.nn.functional import mse_loss
 from embodied.algorithms.base import AlgoConfig, Algorithm, Metrics
 from embodied.algorithms.learner import Learner, averaging_rate, compounded, cosine_decay, frozen_copy
 from embodied.algorithms.objectives import expectile_loss
+from embodied.algorithms.side_by_side import side_by_side
 from embodied.data.experience import Experience
 from embodied.data.replay import Annotation, Transitions
 from embodied.seeding import Random
@@ -68,7 +69,7 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
     values: tuple[str, ...] = ("updates",)
     annotation: Annotation | None = None  # values for replay to keep after each state
     bounded = True  # whether values lie within what the rewards alone can add up to
-    round = 1  # the updates that each call of `warm_up` or `update` makes
+    round = 1  # updates in a call of `warm_up` or `update`; with several, the actor may ask only `target`
     acts_offline = False  # whether `learn_offline` changes the policy
 
     def __init__(
@@ -80,14 +81,16 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         self.normalizer = actor.normalizer
         self.chunk = chunk
         self.updates = 0
-        self._scale = scale = 0.5 / (1 - config.gamma)
+        scale = 0.5 / (1 - config.gamma)
         self.informed, states = informed, (informed or self.normalizer).size
         if informed is not None:
             self.annotation = Annotation(states, lambda episode, _: _normalized(informed, episode))
         inputs = states + chunk * len(actor.spec.actions)
         self.critic = CriticEnsemble(config.critic, inputs, scale).to(random.device)
         self.target = frozen_copy(self.critic)
-        self.critic_learner = Learner(self.critic, self.target, config.critic_learning_rate, max_norm=10.0)
+        self.critic_learner = Learner(
+            self.critic, self.target, config.critic_learning_rate, max_norm=10.0, private=self.round > 1
+        )
         if config.offline_updates:
             single = replace(config.critic, members=1)
             self.state_value = CriticEnsemble(single, states, scale).to(random.device)
@@ -106,10 +109,14 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         return self.update_critic(experience, 1.0)
 
     def update(self, experience: Experience, progress: float) -> Metrics:
-        """`progress` runs from 0 to 1 over the run."""
+        """`progress` runs from 0 to 1 over the run. Critic and actor each see the other as it was before."""
         rate_factor = cosine_decay(progress, self.config.final_rate)
         self.updates += self.round
-        return self.update_critic(experience, rate_factor) | self.update_actor(experience, rate_factor)
+        critic, actor = side_by_side(
+            self.random.aside(lambda: self.update_critic(experience, rate_factor)),
+            lambda: self.update_actor(experience, rate_factor),
+        )
+        return critic | actor
 
     def learn_offline(self, experience: Experience, progress: float) -> Metrics:
         """One update from the demonstrations alone."""
@@ -143,7 +150,7 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
         (features, chunk), steps = self.critic_inputs(batch), len(target) // self.config.critic_batch
         for step in range(steps):
             values = self.critic(features[step::steps], chunk[step::steps])
-            loss = mse_loss(values, target[step::steps].expand_as(values)) / self._scale**2
+            loss = mse_loss(values, target[step::steps].expand_as(values)) / self.critic.scale.square()
             tau = compounded(self.config.critic_tau, steps) if step == steps - 1 else 0
             norm = self.critic_learner.step(loss, tau, rate_factor)
         return {"critic_loss": loss.detach(), "critic_gradient_norm": norm, "value": values.detach().mean()}
@@ -185,9 +192,7 @@ class OffPolicyAlgorithm(Algorithm, Generic[C]):
 
     def actor_value(self, features: Tensor, chunk: Tensor) -> Tensor:
         """What an actor climbs: the ensemble's mean, or the lower of a mere pair, as in SAC."""
-        self.critic.requires_grad_(False)
         values: Tensor = self.critic(features, chunk)
-        self.critic.requires_grad_(True)
         return values.mean(0) if len(values) > 2 else values.amin(0)
 
     def average_rate(self) -> float:

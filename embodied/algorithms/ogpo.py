@@ -77,12 +77,14 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         self, config: OGPOConfig, base: Actor, random: Random, informed: Normalizer | None = None
     ) -> None:
         self.slow = bare_copy(base, random)
-        super().__init__(config, self.slow, self.slow.chunk, random, informed)
         self.round = config.round
+        super().__init__(config, self.slow, self.slow.chunk, random, informed)
         self.actor = frozen_copy(self.slow)
         self.average = frozen_copy(self.slow.sampler)
         self.reference = frozen_copy(self.slow.sampler)
-        self.actor_learner = Learner(self.actor, self.slow, config.actor_learning_rate, max_norm=1.0)
+        self.actor_learner = Learner(
+            self.actor, self.slow, config.actor_learning_rate, max_norm=1.0, private=True
+        )
         self.advantage_square: Tensor | None = None
         self._acting = self._acting_with(self.slow.sampler)
 

@@ -67,6 +67,7 @@ class TrainConfig:
     device: str = "cpu"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     threads: Annotated[int, Range(1, 256)] = 1
+    second_core: bool = True
     out: str | None = None
 
     @property

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from embodied.devices import choose_device, keep_freed_memory
+from embodied.algorithms.side_by_side import second_core
+from embodied.devices import choose_device, choose_precision, keep_freed_memory
 from embodied.outputs import output_folder
 from embodied.progress import Progress
 from embodied.settings_file import read_settings, to_yaml
@@ -46,6 +47,7 @@ def _execute(folder: Path, config: TrainConfig, fresh: bool) -> dict[str, Any]:
     keep_freed_memory()
     device = choose_device(config.device)
     with ExitStack() as stack:
+        stack.enter_context(second_core(config.second_core, device))
         progress = stack.enter_context(Progress())
         pairing.require_runtime(config)
         if config.task.suite == "none" and config.robot is None:
@@ -57,7 +59,7 @@ def _execute(folder: Path, config: TrainConfig, fresh: bool) -> dict[str, Any]:
         stack.enter_context(exclusive(folder / CONFIG))
         run = None
         try:
-            run = Run(folder, config, progress)
+            run = Run(folder, config, progress, choose_precision(config.precision, device))
             progress.say(f"{'Training' if fresh else 'Resuming'} {config.task.full_name} in {folder}")
             with run.stoppable():
                 return stages(run)

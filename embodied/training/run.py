@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from embodied.devices import choose_device, choose_precision
+import torch
+
 from embodied.progress import Progress
 from embodied.state import State, Stateful
 from embodied.training.checkpoint import episode_state, load_checkpoint, save_checkpoint
@@ -32,12 +33,12 @@ class Run:
     A stage whose state says that it is finished does nothing, so resuming is running again.
     """
 
-    def __init__(self, folder: Path, config: TrainConfig, progress: Progress) -> None:
+    def __init__(self, folder: Path, config: TrainConfig, progress: Progress, precision: torch.dtype) -> None:
         self.folder = folder
         self.config = config
         self.progress = progress
         self.checkpoint = folder / CHECKPOINT
-        self.precision = choose_precision(config.precision, choose_device(config.device))
+        self.precision = precision
         self._state: State = load_checkpoint(self.checkpoint) if self.checkpoint.exists() else {}
         self._attached: dict[str, Stateful] = {}
         self._began: float = time.monotonic() - self._state.get("wall_seconds", 0.0)

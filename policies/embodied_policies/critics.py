@@ -11,7 +11,7 @@ from embodied_policies.precision import dtype_for
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": nn.functional.silu,
-    "relu": torch.relu,
+    "relu": torch.relu_,  # in place: each is given a layer's fresh output
     "tanh": torch.tanh,
 }
 
@@ -41,13 +41,12 @@ class CriticEnsemble(nn.Module):
         dtype = dtype_for(len(inputs) * len(weights[0]), self.config.width)
         hidden = inputs.to(dtype).expand(len(weights[0]), -1, -1)
         for weight, bias in zip(weights[:-1], biases, strict=False):
-            hidden = torch.baddbmm(bias.to(dtype), hidden, weight.to(dtype))
+            hidden = torch.bmm(hidden, weight.to(dtype)).add_(bias.to(dtype))
             if self.config.layer_norm:
                 hidden = nn.functional.layer_norm(hidden, hidden.shape[-1:])
             hidden = ACTIVATIONS[self.config.activation](hidden)
-        # Summed in bfloat16, the values of two neighbouring actions would round to the same number.
-        values = (hidden * weights[-1].mT.to(dtype)).sum(2, dtype=torch.float32)
-        return (values + biases[-1].squeeze(2)) * self.scale
+        # In bfloat16, the values of two neighbouring actions would round to the same number.
+        return torch.baddbmm(biases[-1], hidden.float(), weights[-1]).squeeze(2) * self.scale
 
     def best(self, features: Tensor, candidates: Tensor, members: Tensor | None = None) -> Tensor:
         """Of N candidates for each state, (B, N, H, A), the one of highest mean value: (B, H, A)."""

@@ -1,6 +1,7 @@
 """What makes an update quick must not change what it computes, or make the host wait for a GPU."""
 
 import copy
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import toy
+from embodied.algorithms import side_by_side
 from embodied.algorithms.cloning import Cloning, CloningConfig
 from embodied.algorithms.dsrl import DSRLConfig
 from embodied.algorithms.expo import EXPOConfig
@@ -18,21 +20,31 @@ from embodied.algorithms.iql import IQLConfig
 from embodied.algorithms.ogpo import OGPOConfig
 from embodied.algorithms.residual import ResidualConfig
 from embodied.algorithms.rlpd import RLPDConfig
+from embodied.algorithms.side_by_side import second_core
 from embodied.data.experience import Experience
 from embodied.data.replay import Replay
 from embodied.devices import CPU, choose_precision
 from embodied.rewards.task import SuccessReward
 from embodied.seeding import Random, seeded_weights
+from embodied.training.checkpoint import to_bytes
 from embodied.training.loops.supervised import SupervisedLoop
 from embodied.training.metrics import Averages
 from embodied_envs.episode import Episode
 from embodied_envs.errors import DivergenceError
 from embodied_policies.actor import Denoiser
 from embodied_policies.config import PolicyConfig
-from embodied_policies.precision import computing_in
+from embodied_policies.precision import computing_in, dtype_for
 
 SPEC = toy.spec(6, 3)
 META = torch.device("meta")  # it holds no values, so whatever reads one back fails
+METHODS = [
+    OGPOConfig(chi2_weight=1, round=2),
+    RLPDConfig(),
+    ResidualConfig(),
+    EXPOConfig(),
+    DSRLConfig(),
+    IQLConfig(),
+]
 
 
 def episodes():
@@ -125,18 +137,7 @@ class OneDevice(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("policy", ["flow", "diffusion"])
-@pytest.mark.parametrize(
-    "config",
-    [
-        OGPOConfig(chi2_weight=1, round=2),
-        RLPDConfig(),
-        ResidualConfig(),
-        EXPOConfig(),
-        DSRLConfig(),
-        IQLConfig(),
-    ],
-    ids=lambda config: config.name,
-)
+@pytest.mark.parametrize("config", METHODS, ids=lambda config: config.name)
 def test_an_update_stays_on_its_device_and_reads_nothing_back(config, policy):
     base = Denoiser(SPEC, PolicyConfig(policy, denoising_steps=2, width=4, depth=1))
     algorithm, averages = config.build(base, Random(0, "test", META)), Averages()
@@ -165,3 +166,38 @@ def test_a_batch_is_normalised_as_each_of_its_states_is():
     sizes = torch.cat([torch.zeros(1), torch.logspace(-9, 30, 59)])
     states = torch.cat([sizes, -sizes]).view(20, 6)
     torch.testing.assert_close(normalizer.state(states), states.asinh(), atol=2e-7, rtol=1e-6)
+
+
+@pytest.mark.parametrize("config", METHODS, ids=lambda config: config.name)
+def test_an_update_is_the_same_on_two_cores_as_on_one_whichever_half_goes_first(config, monkeypatch):
+    def learned(cores):
+        with seeded_weights(0, "test"):
+            base = Denoiser(SPEC, PolicyConfig(denoising_steps=2, width=8, depth=1))
+            algorithm = config.build(base, Random(0, "test"))
+        data = experience(CPU, algorithm.annotation)
+        with second_core(cores == 2, CPU):
+            figures = [algorithm.update(data, 0.5) for _ in range(3)]
+        return to_bytes({"state": algorithm.state_dict(), "figures": figures[-1], "data": data.state_dict()})
+
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
+    in_turn = learned(1)
+    assert learned(2) == in_turn
+    both = side_by_side._both
+    monkeypatch.setattr(side_by_side, "_both", lambda first, second: both(second, first)[::-1])
+    assert learned(1) == in_turn
+
+
+def test_the_halves_overlap_and_change_nothing_until_both_have_ended(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
+    meeting, changes = threading.Barrier(2, timeout=30), []
+
+    def half():
+        side_by_side.afterwards(lambda: changes.append(1))
+        meeting.wait()
+        return len(changes), dtype_for(10**6, 1)
+
+    with second_core(True, CPU), computing_in(torch.bfloat16):
+        assert side_by_side.side_by_side(half, half) == ((0, torch.bfloat16),) * 2
+        with pytest.raises(ZeroDivisionError):
+            side_by_side.side_by_side(lambda: (half(), 1 / 0), half)
+    assert changes == [1, 1]

@@ -42,7 +42,7 @@ def parser(description: str | None, experiments: Mapping[str, str]) -> argparse.
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("names", nargs="*", type=known, default=list(experiments), help="all, if none")
     options.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    options.add_argument("--jobs", type=int, default=1, help="runs at a time, on one thread each")
+    options.add_argument("--jobs", type=int, default=1, help="runs at a time")
     options.add_argument("--data", type=Path, default=Path("data"))
     options.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     return options
@@ -63,7 +63,7 @@ def measure(
                 prepare(name, seed, args.out.absolute())
             blanks = vars(args) | {"data": args.data.absolute(), "out": args.out.absolute(), "seed": seed}
             words = [word.format(**blanks) for word in shlex.split(settings)]
-            train([*words, f"seed={seed}", f"report.video={name == 'default'}"], folder)
+            train([*words, f"seed={seed}", f"report.video={name.startswith('default')}"], folder)
             _write(name, seed, {"settings": settings} | record_of(folder) | examine(name, seed, folder))
         return name, read(name)[seed]
 
@@ -107,6 +107,11 @@ def table(records: list[tuple[str, Record]]) -> str:
     return markdown(rows)
 
 
+def first_to_reach(record: Record, goal: float) -> Record | None:
+    """Of its validations after the start."""
+    return next((row for row in record["curve"][1:] if row["success_rate"] >= goal), None)
+
+
 def markdown(rows: list[list[str]]) -> str:
     head, *body = (f"| {' | '.join(cells)} |" for cells in rows)
     return "\n".join([head, "|---" * len(rows[0]) + "|", *body])
@@ -115,11 +120,7 @@ def markdown(rows: list[list[str]]) -> str:
 def train(settings: list[str], folder: Path) -> None:
     if (folder / "summary.json").exists():
         return
-    settings = (
-        [f"resume={folder}"]
-        if (folder / "config.yaml").exists()
-        else [*settings, "second_core=false", f"out={folder}"]
-    )
+    settings = [f"resume={folder}"] if (folder / "config.yaml").exists() else [*settings, f"out={folder}"]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".log").open("a") as log, tempfile.TemporaryFile() as answers:
         answers.write(b"y\n" * 2000)  # to resume a simulated arm after each safety stop

@@ -3,7 +3,7 @@
     python benchmarks/scaling.py two-nodes
     python benchmarks/scaling.py rates-franka rates-metaworld rates-pixels --seeds 0    # on an idle machine
 
-`two-nodes` is the family's `ogpo-metaworld`, on a cluster whose two nodes are both needed for its actors.
+`two-nodes` is end_to_end.py's `race-ogpo`, on a cluster whose two nodes are both needed for its actors.
 Each `rates` run has one collector, and is timed with no updates, and then with the learner at its limit.
 """
 
@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import fmean
 
+import end_to_end
 import family
 import records
 from records import Record
@@ -25,7 +26,7 @@ RATES = (
     "eval.validation_episodes=1 eval.episodes=1 checkpoint.every=100_000"
 )
 EXPERIMENTS = {
-    "two-nodes": f"{family.EXPERIMENTS['ogpo-metaworld']} runtime=ray runtime.address={{address}}",
+    "two-nodes": f"{end_to_end.EXPERIMENTS['race-ogpo']} runtime=ray runtime.address={{address}}",
     "rates-franka": f"init={{out}}/clone-franka/{{seed}} {RATES}",
     "rates-metaworld": f"init={{out}}/clone-metaworld/{{seed}} task=metaworld {RATES}",
     "rates-pixels": f"task.name=lift task.cameras=[scene,wrist] demos.episodes=4 bc.steps=100 {RATES}",

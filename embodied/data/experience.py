@@ -1,6 +1,7 @@
 """All that an off-policy learner draws its batches from: replay, recent outcomes and demonstrations."""
 
 import math
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -38,13 +39,23 @@ class Experience(Composite):
             self.parts = (*self.parts, "demos")
 
     def add(self, episode: Episode) -> None:
-        """Each stretch in which a person took over is also a demonstration, as in HIL-SERL."""
-        labelled = self.reward.label(episode)
-        rows = self.replay.add(labelled)
+        """Each stretch in which a person took over is also a demonstration, as in HIL-SERL.
+
+        The episode is cut where each begins. Otherwise the mistake that called for help would be credited
+        with the rescue, and cloned as part of a success.
+        """
+        labelled, cuts = self.reward.label(episode), {0, len(episode)}
         if labelled.interventions is not None and "demos" in self.parts:
             edges = np.flatnonzero(np.diff(labelled.interventions, prepend=False, append=False))
             for start, stop in edges.reshape(-1, 2).tolist():
                 self.demos.add(labelled.part(start, stop))
+                cuts.add(start)
+        parts = (labelled.part(start, stop) for start, stop in pairwise(sorted(cuts)))
+        for part in parts if len(cuts) > 2 else [labelled]:
+            self._store(part)
+
+    def _store(self, labelled: Episode) -> None:
+        rows = self.replay.add(labelled)
         if labelled.success:
             self.good_steps += len(labelled)
             self.successes = np.append(self.successes, rows)[-math.ceil(self._success_window / rows.step) :]

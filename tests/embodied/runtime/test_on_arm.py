@@ -115,6 +115,21 @@ def test_a_takeover_that_reaches_the_end_keeps_its_success():
     ]
 
 
+def test_a_mistake_is_neither_credited_with_its_rescue_nor_cloned():
+    replay = Replay(toy.spec(), 20)
+    experience = Experience(
+        replay, Replay.of(toy.spec(), [], room=20), SuccessReward(0.5), 10, Random(0, "test")
+    )
+    experience.add(
+        toy.episode(5, success=True, terminated=True, interventions=np.array([0, 0, 1, 0, 0], bool))
+    )
+    found = replay.transitions(replay.steps(9), 1, 9, 0.5)
+    assert found.next_state.flatten().tolist() == [2, 2, 5, 5, 5]
+    assert found.discount.tolist() == [0.25, 0.5, 0, 0, 0]
+    assert replay.states(experience.successes).flatten().tolist() == [2, 3, 4]
+    assert replay.states(experience.failures).flatten().tolist() == [0, 1]
+
+
 def test_after_the_learner_is_killed_every_finished_episode_is_there_once(cli, clone, tmp_path):
     command = [
         sys.executable,

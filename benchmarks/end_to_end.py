@@ -1,0 +1,62 @@
+"""Run the timings of whole runs that have no record yet, and print their tables. Keep the machine idle.
+
+    python benchmarks/end_to_end.py default default-before --seeds 0
+    python benchmarks/end_to_end.py race-ogpo race-sb3_sac
+
+`default-before` is the default run as an earlier commit made it, so it needs a git clone.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import learning
+import records
+from records import Record
+
+BEFORE = "60a57d8"  # the first with the whole of the default run, and no work on its speed
+RACE = "task=metaworld task.name=peg-insert-side"
+EXPERIMENTS = {
+    "default": learning.EXPERIMENTS["default"],
+    "default-before": learning.EXPERIMENTS["default"],
+    "race-ogpo": f"{RACE} steps=40_000 eval.every=5000",
+    "race-sb3_sac": f"{RACE} algo=sb3_sac demos.episodes=0 steps=60_000 eval.every=10_000",
+}
+GOAL = 0.9
+
+
+@contextmanager
+def code_of(commit: str) -> Iterator[None]:
+    """For the processes that start in this block."""
+    with tempfile.TemporaryDirectory() as folder:
+        tree = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x", "-C", folder], input=tree, check=True)
+        roots = (str(Path(folder, root)) for root in ("", "envs", "policies", "real_robot"))
+        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(roots)):
+            yield
+
+
+def table(found: list[tuple[str, Record]]) -> str:
+    """The goal is met by the first validation that reaches it. Its minutes include all that went before."""
+    rows = [["Experiment", "Seed", f"Env steps to {GOAL:.0%}", f"Minutes to {GOAL:.0%}"]]
+    rows[0] += ["Env steps in all", "Minutes in all", "Shipped"]
+    for name, record in found:
+        summary, met = record["summary"], records.first_to_reach(record, GOAL)
+        row = [name, str(summary["seed"])]
+        row += ["never"] * 2 if met is None else [f"{met['step']:,}", f"{met['wall_seconds'] / 60:.1f}"]
+        row += [f"{summary['env_steps']:,}", f"{summary['wall_seconds'] / 60:.1f}"]
+        rows.append([*row, f"{summary['final']['success_rate']:.1%}"])
+    return records.markdown(rows)
+
+
+if __name__ == "__main__":
+    args, found = records.parser(__doc__, EXPERIMENTS).parse_args(), []
+    for name in args.names:
+        with code_of(BEFORE) if name == "default-before" else nullcontext():
+            found += records.measure(EXPERIMENTS, argparse.Namespace(**vars(args) | {"names": [name]}))
+    print(table(found))

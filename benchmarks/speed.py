@@ -40,7 +40,7 @@ from embodied.seeding import Random, seeded_weights
 from embodied.training.config import TrainConfig
 from embodied.training.finetuning import off_policy_algorithm
 from embodied.training.metrics import Averages
-from embodied_envs.registry import TaskConfig, open_tasks
+from embodied_envs.registry import open_tasks
 from embodied_envs.rollout import run_episodes
 from embodied_envs.task import Task
 from embodied_envs.tasks.base import CONTROL_HZ
@@ -97,6 +97,11 @@ def configured(settings: Sequence[str]) -> TrainConfig:
     return jobs[0]
 
 
+def envs_of(config: TrainConfig) -> AbstractContextManager[list[Task]]:
+    with open_tasks(config.task, 1) as (task,):
+        return open_tasks(config.task, config.env_count(task))
+
+
 class Ours:
     """An algorithm as `embodied train` builds it from these settings, with a noisy expert's episodes."""
 
@@ -106,7 +111,7 @@ class Ours:
         self.config = config = configured(settings)
         device = choose_device(config.device)
         self.precision, self.averages = choose_precision(config.precision, device), Averages()
-        with open_tasks(config.task, config.num_envs) as tasks:
+        with envs_of(config) as tasks:
             self.spec = spec = tasks[0].task_spec
             episodes = list(run_episodes(tasks, lambda seed: NoisyExpert(tasks[0], 0.6, seed), range(100)))
         replay = Replay(spec, rows, device=device)
@@ -202,7 +207,7 @@ def ogpo(settings: Sequence[str]) -> Figures:
 
 def env(settings: Sequence[str]) -> Figures:
     """A batch of envs repeats a noisy expert's actions. No side's resets are counted."""
-    with open_tasks(TaskConfig("franka", "lift"), configured(settings).num_envs) as tasks:
+    with envs_of(configured([*settings, "task.name=lift"])) as tasks:
         seeds = range(len(tasks))
         episodes = list(run_episodes(tasks, lambda seed: NoisyExpert(tasks[0], 0.3, seed), seeds))
         steps = [[episode.actions[step] for episode in episodes] for step in range(min(map(len, episodes)))]
@@ -235,6 +240,7 @@ def env(settings: Sequence[str]) -> Figures:
             commands.append([(c.data.act - c.data.ctrl / CONTROL_HZ, c.data.ctrl.copy()) for c in cells])
 
         ours(note)
+        print(f"{len(tasks)} envs are stepped together.")
         ways = {
             "env": [Side(ours, len(steps) * len(tasks))],
             "physics": [Side(bare, len(steps) * len(tasks))],

@@ -89,6 +89,7 @@ class Player:
         self._config = config = parse(TrainConfig, settings)
         self._stack, scorer = ExitStack(), None if judging is None else RemoteScorer(judging)
         watched = None if scorer is None else scorer.config.camera
+        assert config.num_envs is not None
         self._tasks: Sequence[Task] = self._stack.enter_context(
             open_tasks(config.task, config.num_envs, watched)
         )

@@ -6,15 +6,19 @@ from typing import Annotated, Literal
 from embodied.algorithms.base import AlgoConfig
 from embodied.algorithms.cloning import CloningConfig
 from embodied.algorithms.iql import IQLConfig
+from embodied.algorithms.off_policy import OffPolicyConfig
 from embodied.algorithms.ogpo import OGPOConfig
 from embodied.data.demos import DemosConfig, EpisodeCount
 from embodied.rewards.config import RewardConfig
 from embodied.runtime.config import PracticeConfig, RuntimeConfig
 from embodied_envs.registry import EnvCount, TaskConfig
 from embodied_envs.schema import Count, CountOrZero, Range, Seed
+from embodied_envs.task import Task
 from embodied_policies.config import PolicyConfig
 from embodied_robot.config import RobotConfig
 from embodied_robot.teleop.base import TeleopConfig
+
+FEWEST_ENVS, MOST_ENVS, EPISODES_EACH = 8, 32, 30
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class TrainConfig:
     steps: CountOrZero = 100_000
     init: str | None = None
     seed: Seed = 0
-    num_envs: EnvCount = 8
+    num_envs: EnvCount | None = None  # None: `env_count` chooses, and the run records it
     device: str = "cpu"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     threads: Annotated[int, Range(1, 256)] = 1
@@ -73,3 +77,14 @@ class TrainConfig:
     @property
     def finetunes(self) -> bool:
         return self.steps > 0 or isinstance(self.algo, IQLConfig)
+
+    def env_count(self, task: Task) -> int:
+        """Envs that step as a batch share most of a step's cost. But the more there are, the later their
+        episodes reach the learner, so only a long run has many."""
+        if self.num_envs is not None:
+            return self.num_envs
+        here = self.robot is None and self.runtime.name == "local"
+        blind = not (self.task.cameras or self.reward.learned)
+        if here and blind and task.parts.step_batch and isinstance(self.algo, OffPolicyConfig):
+            return min(max(self.steps // (EPISODES_EACH * task.time_limit), FEWEST_ENVS), MOST_ENVS)
+        return FEWEST_ENVS

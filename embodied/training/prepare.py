@@ -85,7 +85,9 @@ def prepare_task(
     ):
         if warning:
             progress.warn(warning)
-    place_of, count = _choose_place(config, spec, progress, stack), config.num_envs if simulated else 1
+    count = config.env_count(task) if simulated else 1
+    config = dataclasses.replace(config, num_envs=count)
+    place_of = _choose_place(config, spec, progress, stack)
     more = (2 if config.steps and place_of is Place else 1) * count - 1
     tasks = [task, *stack.enter_context(open_tasks(config.task, more, watched))]
 

@@ -14,7 +14,10 @@ from records import Record
 
 TASK = "task.name=lift demos.episodes=3"
 ARM = "robot=sim robot.dynamics=0.5 robot.realtime=false robot.deadline=20 robot.start_speed=1"
-PRACTICE = f"init={{out}}/clone-lift/{{seed}} {TASK} {ARM} eval.every=4000 eval.validation_episodes=20 eval.episodes=50"
+PRACTICE = (
+    f"init={{out}}/clone-lift/{{seed}} {TASK} {ARM} eval.every=4000 eval.validation_episodes=20 "
+    "eval.episodes=50"
+)
 EXPERIMENTS = {"arm-alone": PRACTICE, "arm-helped": f"{PRACTICE} teleop=scripted"}
 LOGGED = "step", "episodes_practised", "arm_seconds", "intervention_rate", "safety_stops"
 HZ, GOAL = 20, 0.9

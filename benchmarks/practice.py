@@ -12,19 +12,27 @@ from statistics import fmean
 import records
 from records import Record
 
-TASK = "task.name=lift demos.episodes=3"
+DEMOS = {"lift": "task.name=lift demos.episodes=3", "lift-5": "task.name=lift demos.episodes=5"}
 ARM = "robot=sim robot.dynamics=0.5 robot.realtime=false robot.deadline=20 robot.start_speed=1"
-PRACTICE = (
-    f"init={{out}}/clone-lift/{{seed}} {TASK} {ARM} eval.every=4000 eval.validation_episodes=20 "
-    "eval.episodes=50"
-)
-EXPERIMENTS = {"arm-alone": PRACTICE, "arm-helped": f"{PRACTICE} teleop=scripted"}
+
+
+def settings(clone: str, every: int) -> str:
+    checks = f"eval.every={every} eval.validation_episodes=20 eval.episodes=50"
+    return f"init={{out}}/clone-{clone}/{{seed}} {DEMOS[clone]} {ARM} {checks}"
+
+
+EXPERIMENTS = {
+    "arm-alone": settings("lift", 4000),
+    "arm-helped": f"{settings('lift', 4000)} teleop=scripted",
+    "arm-alone-5": settings("lift-5", 10_000),
+}
 LOGGED = "step", "episodes_practised", "arm_seconds", "intervention_rate", "safety_stops"
 HZ, GOAL = 20, 0.9
 
 
 def prepare(name: str, seed: int, out: Path) -> None:
-    records.clone(TASK, seed, out / "clone-lift")
+    clone = next(clone for clone in DEMOS if f"/clone-{clone}/" in EXPERIMENTS[name])
+    records.clone(DEMOS[clone], seed, out / f"clone-{clone}")
 
 
 def examine(name: str, seed: int, run: Path) -> Record:

@@ -147,6 +147,15 @@ def test_the_route_to_the_start_is_slow_and_rises_before_it_travels():
     assert (np.abs(np.diff(route[:, :-1], axis=0)) / 0.05 <= 0.301 * np.array(FR3.limits.velocity[:-1])).all()
 
 
+def test_from_a_twisted_pose_at_the_edge_the_tool_comes_back_along_a_line():
+    envelope, start = usual(FR3), np.array([0.246, 1.213, -0.889, -0.997, -1.178, 0.753, -0.076, 0.04])
+    assert "workspace" in envelope.obstacle(np.linspace(start, home(FR3))[:, :-1])
+    route = plan_route(envelope, start, home(FR3), 0.3, 0.05)
+    np.testing.assert_allclose(route[[0, -1]], [start, home(FR3)], atol=1e-9)
+    assert envelope.obstacle(route[:, :-1]) is None
+    assert (np.abs(np.diff(route, 2, axis=0)) / 0.05**2 <= FR3.limits.acceleration)[:, :-1].all()
+
+
 def test_a_start_or_a_way_to_it_that_is_not_safe_is_refused():
     with pytest.raises(UserError, match=r"At the start pose .* table"):
         plan_route(Envelope(FR3, 0.2, ANYWHERE), home(FR3), home(FR3), 0.3, 0.05)

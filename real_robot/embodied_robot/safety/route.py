@@ -1,7 +1,8 @@
 """A slow way to a start pose, checked from end to end before the arm sets out."""
 
 import math
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -10,14 +11,12 @@ from embodied_envs.spec import Array
 from embodied_robot.safety.envelope import Envelope
 
 RISE_STEP = 0.01  # m between the poses of a straight rise
+LINE_POSES, KINK = 50, 0.04  # the second in rad: the most by which one step of a line differs from the next
 PEAK_SPEED, PEAK_ACCELERATION = 1.875, 5.78  # of a minimum-jerk move of unit length and duration
 
 
 def plan_route(envelope: Envelope, start: Array, goal: Array, speed: float, period: float) -> Array:
-    """The joints at each control step, (N, dof + 1). The gripper moves first, and then the arm.
-
-    It rises straight up if it can, clear of whatever it was working on, and goes by way of home if it must.
-    """
+    """The joints at each control step, (N, dof + 1). The gripper moves first, and then the arm."""
     if problem := envelope.obstacle(goal[None, :-1], 0.0):
         raise UserError(
             f"At the start pose {problem}. Check robot.table_height, robot.workspace and robot.start."
@@ -26,14 +25,36 @@ def plan_route(envelope: Envelope, start: Array, goal: Array, speed: float, peri
     opening = np.linspace(
         start, here, 2 + int(abs(goal[-1] - start[-1]) / (arm.limits.velocity[-1] * period))
     )
-    rise, home = _rise(envelope, here, goal), np.append(arm.home, goal[-1])
     floors = np.minimum(floors, envelope.floors(goal[:-1]))
-    for first, stops in ((rise, [goal]), (rise[:1], [goal]), (rise, [home, goal]), (rise[:1], [home, goal])):
-        legs = [first, *map(np.array, pairwise([first[-1], *stops]))]
+    for legs in _ways(envelope, here, goal):
         route = np.concatenate([opening, *(_timed(envelope, leg, speed, period) for leg in legs)])
         if (problem := envelope.obstacle(route[:, :-1], floors)) is None:
             return np.asarray(route)
     raise UserError(f"On the way to the start pose {problem}. Move the arm nearer to it by hand.")
+
+
+def _ways(envelope: Envelope, start: Array, goal: Array) -> Iterator[list[Array]]:
+    """Best first: straight up, clear of whatever it was working on, and then each joint evenly to its goal.
+
+    That may swing the tool out of the workspace. Then it goes by way of home, or keeps the tool to a line.
+    """
+    rise, home = _rise(envelope, start, goal), np.append(envelope.arm.home, goal[-1])
+    for stops, first in product(([goal], [home, goal]), (rise, rise[:1])):
+        yield [first, *map(np.array, pairwise([first[-1], *stops]))]
+    for first in (rise, rise[:1]):
+        line = _line(envelope, first[-1], goal)
+        if np.abs(np.diff(line, 2, axis=0)).max() <= KINK:
+            yield [first, line]
+
+
+def _line(envelope: Envelope, start: Array, goal: Array) -> Array:
+    """Joints that go evenly to their goal, each pose bent just enough to put the tool on a straight line."""
+    kinematics, poses = envelope.kinematics, np.linspace(start, goal, LINE_POSES)
+    tools = kinematics.tool(poses)
+    tools[:, :3, 3] = np.linspace(tools[0, :3, 3], tools[-1, :3, 3], LINE_POSES)
+    for pose, tool in zip(poses[1:-1], tools[1:-1], strict=True):
+        pose[:-1] = kinematics.solve(tool, 0.03, near=pose[:-1])
+    return poses
 
 
 def _rise(envelope: Envelope, start: Array, goal: Array) -> Array:

@@ -8,7 +8,7 @@ Each `rates` run has one collector, and is timed with no updates, and then with 
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -74,14 +74,12 @@ def capacity(found: list[tuple[str, Record]]) -> str:
 
 if __name__ == "__main__":
     args = records.parser(__doc__, EXPERIMENTS).parse_args()
-    args.address = None
-    with ExitStack() as stack:
-
-        def prepare(name: str, seed: int, out: Path) -> None:
-            family.make_clone(EXPERIMENTS[name], seed, out)
-            if name == "two-nodes" and args.address is None:
-                args.address = stack.enter_context(two_nodes())
-
-        found = records.measure(EXPERIMENTS, args, prepare, examine)
+    with two_nodes() if "two-nodes" in args.names else nullcontext() as args.address:
+        found = records.measure(
+            EXPERIMENTS,
+            args,
+            lambda name, seed, out: family.make_clone(EXPERIMENTS[name], seed, out),
+            examine,
+        )
     print(records.table([(name, record) for name, record in found if "rates" not in record]))
     print(f"\n{capacity(found)}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from embodied.outputs import default_folder
 from embodied.settings_file import to_yaml
-from embodied_envs.errors import Fault, UserError, unknown_name
+from embodied_envs.errors import Fault, UserError, how_to_install, unknown_name
 from embodied_envs.files import write_text
 
 KEY = "hydra/launcher"
@@ -34,7 +34,7 @@ def launch(verb: str, jobs: Sequence[object], overrides: Sequence[str]) -> None:
         importlib.util.find_spec("hydra_plugins")
         and importlib.util.find_spec(f"hydra_plugins.hydra_{PLUGINS[name]}_launcher")
     ):
-        raise UserError(f'{KEY}={name} is not installed. In the clone, run: pip install ".[sweeps]"')
+        raise UserError(f"{KEY}={name} is not installed. {how_to_install('sweeps')}")
     out = getattr(jobs[0], "out", None)
     folder = default_folder(Path(out).expanduser().parent if out else "runs", "launcher").absolute()
     folder.mkdir(parents=True)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
-from embodied_envs.errors import UserError
+from embodied_envs.errors import UserError, how_to_install
 from embodied_envs.schema import parse
 
 T = TypeVar("T")
@@ -125,5 +125,5 @@ def optional_module(name: str, purpose: str, extra: str = "data") -> Any:
         return importlib.import_module(name)
     except ImportError as error:
         raise UserError(
-            f'{purpose} needs {name.partition(".")[0]} ({error}). Run pip install ".[{extra}]" in the clone.'
+            f"{purpose} needs {name.partition('.')[0]} ({error}). {how_to_install(extra)}"
         ) from error

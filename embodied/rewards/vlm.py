@@ -15,7 +15,7 @@ from typing import Any
 from PIL import Image
 
 from embodied.rewards.config import AskingConfig, require_plain_url
-from embodied_envs.errors import Fault, UserError
+from embodied_envs.errors import Fault, UserError, how_to_install
 from embodied_envs.files import write_text
 from embodied_envs.spec import Array
 
@@ -39,9 +39,7 @@ class VLM:
         try:
             self._openai: Any = importlib.import_module("openai")
         except ImportError as error:
-            raise UserError(
-                'The openai client is missing. In the clone, run: pip install ".[vision]"'
-            ) from error
+            raise UserError(f"The openai client is missing. {how_to_install('vision')}") from error
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError(f"{KEY_VARIABLE} holds characters that no key has.")

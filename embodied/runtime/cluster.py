@@ -14,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 from embodied.runtime.config import RayConfig
-from embodied_envs.errors import UserError
+from embodied_envs.errors import UserError, how_to_install
 
 CONNECT_SECONDS = 5.0
 USERS_HOME = "EMBODIED_USERS_HOME"
@@ -58,7 +58,7 @@ def connected(config: RayConfig) -> Iterator[Any]:
         try:
             ray: Any = importlib.import_module("ray")
         except ImportError as error:
-            raise UserError('runtime=ray needs Ray. In the clone, run: pip install ".[ray]"') from error
+            raise UserError(f"runtime=ray needs Ray. {how_to_install('ray')}") from error
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             try:

@@ -30,3 +30,8 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> UserError:
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     choices = f" Choose from: {', '.join(names) or '(none)'}." if len(names) <= 30 else ""
     return UserError(f"Unknown {kind} '{name}'.{hint}{choices}")
+
+
+def how_to_install(extra: str) -> str:
+    """Editable, as the README's install is, which any other would replace with a copy."""
+    return f'In the clone, run: pip install -e ".[{extra}]"'

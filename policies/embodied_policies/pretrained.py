@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, layer_norm, normalize
 
-from embodied_envs.errors import UserError
+from embodied_envs.errors import UserError, how_to_install
 
 ALIASES = {
     "dinov2": "facebook/dinov2-small",
@@ -138,7 +138,7 @@ def _loading(name: str) -> Iterator[tuple[Any, str]]:
     try:
         transformers = importlib.import_module("transformers")
     except ImportError as error:
-        raise UserError(f'{name} needs transformers. In the clone, run: pip install ".[vision]"') from error
+        raise UserError(f"{name} needs transformers. {how_to_install('vision')}") from error
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     source = ALIASES.get(name) or os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on "~name")

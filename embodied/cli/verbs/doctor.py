@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from embodied.cli.main import takes_no_settings
 from embodied_envs import opengl
+from embodied_envs.errors import how_to_install
 
 DISTRIBUTION = "embodied-suite"
 SLOW_GFLOPS = 20
@@ -46,8 +47,8 @@ def packages() -> Iterator[Finding]:
     for extra, names in extras.items():
         versions = {name: _version(name) for name in names}
         if missing := ", ".join(name for name, version in versions.items() if version is None):
-            target = "." if extra == "core" else f'".[{extra}]"'
-            text = f"{extra}: {missing} not installed. In the clone, run: pip install {target}"
+            fix = "In the clone, run: pip install -e ." if extra == "core" else how_to_install(extra)
+            text = f"{extra}: {missing} not installed. {fix}"
             yield Finding("FAIL" if extra == "core" else "note", text)
         else:
             yield Finding("ok", f"{extra}: " + ", ".join(f"{name} {v}" for name, v in versions.items()))

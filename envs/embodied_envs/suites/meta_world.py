@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from embodied_envs.cameras import SCENE, WRIST
-from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.errors import UserError, how_to_install, unknown_name
 from embodied_envs.registry import TaskConfig
 from embodied_envs.rendering import Shot, View
 from embodied_envs.spec import STATE, Action, Array, Signal, Spec
@@ -20,7 +20,7 @@ try:
     from metaworld.env_dict import ALL_V3_ENVIRONMENTS
     from metaworld.policies import ENV_POLICY_MAP
 except ImportError as error:
-    raise UserError('Meta-World is not installed. In the clone, run: pip install ".[metaworld]"') from error
+    raise UserError(f"Meta-World is not installed. {how_to_install('metaworld')}") from error
 
 TIME_LIMIT = 150
 LONGER_TIME_LIMITS = {

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.errors import UserError, how_to_install, unknown_name
 from embodied_envs.registry import TaskConfig
 from embodied_envs.spec import STATE, Action, Array, Signal, Spec
 from embodied_envs.task import Body, Derived, TaskParts, reported_success
@@ -18,9 +18,7 @@ os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 try:
     from gym_pusht.envs import PushTEnv
 except ImportError as error:
-    raise UserError(
-        f'Push-T cannot be loaded ({error}). In the clone, run: pip install ".[pusht]"'
-    ) from error
+    raise UserError(f"Push-T cannot be loaded ({error}). {how_to_install('pusht')}") from error
 
 NAME = "pusht"
 TIME_LIMIT = 300

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.errors import UserError, how_to_install, unknown_name
 from embodied_envs.spec import Array
 
 ROBOMIMIC_KEYS = re.compile(r"object|robot\d+_(eef_pos|eef_quat|gripper_qpos)")
@@ -27,9 +27,7 @@ def quiet_robosuite(purpose: str) -> Iterator[Any]:
         try:
             robosuite = importlib.import_module("robosuite")
         except ImportError as error:
-            raise UserError(
-                f'{purpose} needs robosuite ({error}). In the clone, run: pip install ".[robosuite]"'
-            ) from error
+            raise UserError(f"{purpose} needs robosuite ({error}). {how_to_install('robosuite')}") from error
         yield robosuite
     finally:
         logging.disable(level)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import gymnasium
 from gymnasium.envs.registration import find_highest_version
 
-from embodied_envs.errors import UserError, unknown_name
+from embodied_envs.errors import UserError, how_to_install, unknown_name
 from embodied_envs.registry import TaskConfig
 from embodied_envs.task import Env
 
@@ -41,6 +41,6 @@ def _newest(family: str) -> str:
             importlib.import_module("gymnasium_robotics")
     except ImportError as error:
         raise UserError(
-            f'Gymnasium-Robotics cannot be imported ({error}). In the clone, run: pip install ".[robotics]"'
+            f"Gymnasium-Robotics cannot be imported ({error}). {how_to_install('robotics')}"
         ) from error
     return f"{family}-v{find_highest_version(None, family)}"

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from embodied_envs.errors import UserError
+from embodied_envs.errors import UserError, how_to_install
 from embodied_envs.spec import Array
 
 
@@ -58,6 +58,4 @@ def vendor_library(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UserError(
-            f'{module} cannot be imported ({error}). In the clone, run: pip install ".[{extra}]"'
-        ) from error
+        raise UserError(f"{module} cannot be imported ({error}). {how_to_install(extra)}") from error

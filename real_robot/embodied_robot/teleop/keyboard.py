@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from embodied_envs.errors import Fault, UserError
+from embodied_envs.errors import Fault, UserError, how_to_install
 from embodied_envs.spec import Array
 from embodied_robot.env import RobotEnv
 from embodied_robot.teleop.base import Stick, StickConfig
@@ -44,9 +44,8 @@ class Keyboard(Stick):
             )
         except ImportError as error:  # which is also how it says that there is no display
             raise UserError(
-                f"The keyboard cannot be read ({str(error).splitlines()[0]}). It needs a desktop, and in "
-                "the clone: "
-                'pip install ".[teleop]"'
+                f"The keyboard cannot be read ({str(error).splitlines()[0]}). It needs a desktop, and "
+                f"pynput. {how_to_install('teleop')}"
             ) from error
         self._listener.start()
 

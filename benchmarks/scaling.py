@@ -1,9 +1,9 @@
 """Run the Ray benchmarks that have no record yet, and print their tables.
 
-    python benchmarks/scaling.py two-nodes
+    python benchmarks/scaling.py one-process two-nodes --seeds 0 1 2 3 4 5 6 7
     python benchmarks/scaling.py rates-franka rates-metaworld rates-pixels --seeds 0    # on an idle machine
 
-`two-nodes` is end_to_end.py's `race-ogpo`, on a cluster whose two nodes are both needed for its actors.
+`two-nodes` is `one-process` on a cluster whose two nodes are both needed for its actors.
 Each `rates` run has one collector, and is timed with no updates, and then with the learner at its limit.
 """
 
@@ -17,16 +17,19 @@ import family
 import records
 from records import Record
 
+from embodied.evaluation.inference import Estimate
 from embodied.runtime.cluster import quietly
 from embodied.runtime.config import RayConfig
 
+PEG = end_to_end.EXPERIMENTS["race-ogpo"]
 QUIET, BUSY = (1000, 3000), (5000, 11_000)  # env steps
 RATES = (
     f"runtime=ray runtime.collectors=1 steps=12_000 algo.warmup_steps={QUIET[1]} algo.warmup_updates=0 "
     "eval.validation_episodes=1 eval.episodes=1 checkpoint.every=100_000"
 )
 EXPERIMENTS = {
-    "two-nodes": f"{end_to_end.EXPERIMENTS['race-ogpo']} runtime=ray runtime.address={{address}}",
+    "one-process": PEG,
+    "two-nodes": f"{PEG} runtime=ray runtime.address={{address}}",
     "rates-franka": f"init={{out}}/clone-franka/{{seed}} {RATES}",
     "rates-metaworld": f"init={{out}}/clone-metaworld/{{seed}} task=metaworld {RATES}",
     "rates-pixels": f"task.name=lift task.cameras=[scene,wrist] demos.episodes=4 bc.steps=100 {RATES}",
@@ -55,10 +58,25 @@ def examine(name: str, seed: int, run: Path) -> Record:
     def rate(first: int, last: int) -> float:
         return float((last - first) / (rows[last]["wall_seconds"] - rows[first]["wall_seconds"]))
 
+    if name == "one-process":
+        return {}
     if name == "two-nodes":
         return {"policy_lag": fmean(row["policy_lag"] for row in rows.values() if row["step"] > 10_000)}
     sizes = {key: rows[BUSY[1]][key] for key in ("weight_bytes", "episode_bytes")}
     return {"rates": {"collector": rate(*QUIET), "learner": rate(*BUSY), **sizes}}
+
+
+def gap() -> str:
+    """Over the seeds that both have recorded."""
+    one, two = (
+        {seed: record["summary"]["final"]["success_rate"] for seed, record in records.read(name).items()}
+        for name in ("one-process", "two-nodes")
+    )
+    gains = [100 * (two[seed] - one[seed]) for seed in one.keys() & two.keys()]
+    if len(gains) < 2 or not (interval := Estimate.of(gains).interval()):
+        return "One seed cannot compare two nodes with one process."
+    low, high = interval
+    return f"Two nodes less one process: {fmean(gains):+.1f} points, from {low:+.1f} to {high:+.1f}."
 
 
 def capacity(found: list[tuple[str, Record]]) -> str:
@@ -82,4 +100,4 @@ if __name__ == "__main__":
             examine,
         )
     print(records.table([(name, record) for name, record in found if "rates" not in record]))
-    print(f"\n{capacity(found)}")
+    print(f"\n{gap()}\n\n{capacity(found)}")

@@ -10,19 +10,19 @@ import pytest
 import embodied
 
 NEEDS = {
-    "robosuite": ("robosuite", '-e ".[robosuite]"'),
-    "fetch": ("gymnasium_robotics", '-e ".[robotics]"'),
-    "adroit": ("gymnasium_robotics", '-e ".[robotics]"'),
-    "kitchen": ("gymnasium_robotics", '-e ".[robotics]"'),
+    "robosuite": ("robosuite", '".[robosuite]"'),
+    "fetch": ("gymnasium_robotics", '".[robotics]"'),
+    "adroit": ("gymnasium_robotics", '".[robotics]"'),
+    "kitchen": ("gymnasium_robotics", '".[robotics]"'),
     "locomotion": ("imageio", '"gymnasium[mujoco]"'),
 }
 
 
 def require(name):
     """Skip unless the suite is installed. It is not imported here: robosuite would set MUJOCO_GL."""
-    module, extra = (NEEDS | {"pusht": ("gym_pusht", '-e ".[pusht]"')})[name.partition("/")[0]]
+    module, extra = (NEEDS | {"pusht": ("gym_pusht", '".[pusht]"')})[name.partition("/")[0]]
     if importlib.util.find_spec(module) is None:
-        pytest.skip(f"needs pip install {extra}")
+        pytest.skip(f"needs {extra}")
 
 
 def make(name, **settings):

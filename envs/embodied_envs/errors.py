@@ -33,5 +33,5 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> UserError:
 
 
 def how_to_install(extra: str) -> str:
-    """Editable, as the README's install is, which any other would replace with a copy."""
-    return f'In the clone, run: pip install -e ".[{extra}]"'
+    """As `make` installs. Without -e a copy would replace that, and without the pins extras can clash."""
+    return f'In the clone, run: pip install -c constraints.txt -e ".[{extra}]"'

@@ -197,4 +197,4 @@ read_dataset("demo.hdf5")
 """
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert run.stdout == "[3, 5]\n", run.stderr
-    assert 'pip install -e ".[data]"' in run.stderr.splitlines()[-1]
+    assert 'pip install -c constraints.txt -e ".[data]"' in run.stderr.splitlines()[-1]

@@ -1,7 +1,7 @@
 """Run the timings of whole runs that have no record yet, and print their tables. Keep the machine idle.
 
-    python benchmarks/end_to_end.py default default-before --seeds 0
-    python benchmarks/end_to_end.py race-ogpo race-sb3_sac
+    python benchmarks/end_to_end.py default default-before race-sb3_sac --seeds 0
+    python benchmarks/end_to_end.py race-ogpo
 
 `default-before` is the default run as an earlier commit made it, so it needs a git clone.
 """
@@ -25,7 +25,7 @@ EXPERIMENTS = {
     "default": learning.EXPERIMENTS["default"],
     "default-before": learning.EXPERIMENTS["default"],
     "race-ogpo": f"{RACE} steps=40_000 eval.every=5000",
-    "race-sb3_sac": f"{RACE} algo=sb3_sac demos.episodes=0 steps=60_000 eval.every=10_000",
+    "race-sb3_sac": f"{RACE} algo=sb3_sac demos.episodes=0 steps=150_000 eval.every=10_000",
 }
 GOAL = 0.9
 

@@ -23,10 +23,10 @@ from embodied.devices import keep_freed_memory
 from embodied.training.collector import Collector
 from embodied_envs.registry import open_tasks
 
-ROWS, ENVS, STEPS = (100_000, 1_000_000), (8, 80), (10_000, 100_000)
+ROWS, ENVS, STEPS = (100_000, 1_000_000), (8, 80), (40_000, 400_000)
 # Few updates, so that any growth in the loop's own work would show.
-RUN = "bc.steps=500 algo.steps_per_update=32 algo.warmup_steps=1000 algo.warmup_updates=0 eval.episodes=1"
-WINDOW = 8000  # a run's last steps, which are timed
+RUN = "bc.steps=500 algo.steps_per_update=32 algo.warmup_updates=0 num_envs=32 eval.episodes=1"
+WINDOW = 20_000  # a run's last steps, which are timed with their two checkpoints
 
 T = TypeVar("T")
 

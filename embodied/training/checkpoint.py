@@ -61,19 +61,20 @@ def episode_state(episode: Episode, with_images: bool = True) -> State:
 
 def _taken_apart(state: State) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     tensors: dict[str, torch.Tensor] = {}
+    return tensors, {"embodied": json.dumps({"format": FORMAT, "state": _extracted(state, tensors)})}
 
-    def extract(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            tensors[name := str(len(tensors))] = torch.from_numpy(value.copy())
-            return {"$array": name}
-        if isinstance(value, torch.Tensor):
-            tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True).contiguous()
-            return {"$tensor": name}
-        if isinstance(value, dict):
-            return {key: extract(item) for key, item in value.items()}
-        return [extract(item) for item in value] if isinstance(value, list | tuple) else value
 
-    return tensors, {"embodied": json.dumps({"format": FORMAT, "state": extract(state)})}
+def _extracted(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    """Not a closure: one that calls itself is a cycle, and would keep these copies until a collection."""
+    if isinstance(value, np.ndarray):
+        tensors[name := str(len(tensors))] = torch.from_numpy(value.copy())
+        return {"$array": name}
+    if isinstance(value, torch.Tensor):
+        tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True).contiguous()
+        return {"$tensor": name}
+    if isinstance(value, dict):
+        return {key: _extracted(item, tensors) for key, item in value.items()}
+    return [_extracted(item, tensors) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _put_together(path: Path, metadata: dict[str, str], tensor: Callable[[str], torch.Tensor]) -> State:

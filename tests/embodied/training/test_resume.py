@@ -1,8 +1,10 @@
+import gc
 import json
 import os
 import shutil
 import signal
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -182,3 +184,17 @@ def test_resuming_a_finished_run_shows_it_and_changes_nothing(cli, finished_run)
     before = {path: path.stat().st_mtime_ns for path in finished_run.rglob("*")}
     assert "Shipped" in cli("train", f"resume={finished_run}").out
     assert {path: path.stat().st_mtime_ns for path in finished_run.rglob("*")} == before
+
+
+def test_saving_keeps_no_copy_of_the_state(tmp_path):
+    state = {"replay": [np.ones(10**6)]}
+    gc.disable()  # in a run, full collections are many checkpoints apart
+    tracemalloc.start()
+    try:
+        checkpoint.save_checkpoint(tmp_path / "latest.safetensors", state)
+        checkpoint.to_bytes(state)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < state["replay"][0].nbytes / 2

@@ -10,19 +10,20 @@ import pytest
 import embodied
 
 NEEDS = {
-    "robosuite": ("robosuite", '".[robosuite]"'),
-    "fetch": ("gymnasium_robotics", '".[robotics]"'),
-    "adroit": ("gymnasium_robotics", '".[robotics]"'),
-    "kitchen": ("gymnasium_robotics", '".[robotics]"'),
+    "robosuite": ("robosuite", '-c constraints.txt -e ".[robosuite]"'),
+    "fetch": ("gymnasium_robotics", '-c constraints.txt -e ".[robotics]"'),
+    "adroit": ("gymnasium_robotics", '-c constraints.txt -e ".[robotics]"'),
+    "kitchen": ("gymnasium_robotics", '-c constraints.txt -e ".[robotics]"'),
     "locomotion": ("imageio", '"gymnasium[mujoco]"'),
 }
 
 
 def require(name):
     """Skip unless the suite is installed. It is not imported here: robosuite would set MUJOCO_GL."""
-    module, extra = (NEEDS | {"pusht": ("gym_pusht", '".[pusht]"')})[name.partition("/")[0]]
+    needs = NEEDS | {"pusht": ("gym_pusht", '-c constraints.txt -e ".[pusht]"')}
+    module, extra = needs[name.partition("/")[0]]
     if importlib.util.find_spec(module) is None:
-        pytest.skip(f"needs {extra}")
+        pytest.skip(f"needs pip install {extra}")
 
 
 def make(name, **settings):

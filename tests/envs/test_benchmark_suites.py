@@ -1,6 +1,5 @@
 """What holds for robosuite, Fetch, Adroit, Kitchen and locomotion alike."""
 
-import re
 import sys
 
 import numpy as np
@@ -75,7 +74,7 @@ def test_a_missing_package_is_named_with_the_command_that_installs_it(name, monk
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UserError, match=module) as caught:
         embodied.make_env(name)
-    assert re.search(f"pip install .*{re.escape(extra)}", str(caught.value))
+    assert f"pip install {extra}" in str(caught.value)
 
 
 def test_locomotion_has_a_return_and_no_success():

@@ -1,20 +1,20 @@
 """A guess at the next measurement, from the controller's own targets and no physics.
 
-The joints keep their distance from their targets, except that a tool which is pressing on something goes no
-further that way, and neither does a gripper that is squeezing.
+Along each axis, the tool makes the same share of its target's motion as it was last seen to: all of it in the
+open, and little against a wall. Where the target was still, nothing is known, and the tool is taken to
+follow. A gripper that is squeezing goes no further.
 """
 
 import numpy as np
 
 from embodied_envs.arms import Targets
 from embodied_envs.arms.kinematics import apply, least_squares
-from embodied_envs.arms.rotations import offset
 from embodied_envs.spec import Array
 from embodied_envs.tasks.sensing import Measurement
 from embodied_robot.scene import Scene
 from embodied_robot.views import View
 
-PRESSING, SQUEEZING = 0.4, 0.5  # of the most that the controller lets a target lead
+STILL, SQUEEZING = 0.1, 0.5  # of the most that the controller lets a target lead
 
 
 def advance(
@@ -25,10 +25,14 @@ def advance(
     targets = controller.step(before, view.control(action)[None], measured.joints)
     (step,) = targets.position - before.position
     if view.task is not None:  # joint targets may run far ahead of an arm that touches nothing
-        (tool, aim), (jacobian, _) = kinematics.tool_and_jacobian(np.array([joints, before.position[0]]))
-        lead, shift = offset(tool, aim)[:3], apply(jacobian, step[:-1])[:3]
-        blocked = (np.abs(lead) > PRESSING * limits.tool_lead[0]) & (lead * shift > 0)
-        step[:-1] -= least_squares(jacobian, np.pad(shift * blocked, (0, 3)), 0.01)
+        _, jacobian = kinematics.tool_and_jacobian(joints)
+        made, asked = (
+            apply(jacobian, velocity[0, :-1]) * controller.period
+            for velocity in (measured.joint_velocities, before.velocity)
+        )
+        doubt = (STILL * np.repeat(limits.tool_lead, 3)) ** 2
+        share = ((made * asked + doubt) / (asked**2 + doubt)).clip(0, 1)
+        step[:-1] -= least_squares(jacobian, (1 - share) * apply(jacobian, step[:-1]), 0.01)
     if joints[-1] - targets.position[0, -1] >= SQUEEZING * limits.lead[-1]:
         step[-1] = 0.0
     item = scene.item_with(kinematics.tool(joints + step))

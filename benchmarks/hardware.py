@@ -1,10 +1,10 @@
 """Run the hardware benchmarks of docs/benchmarks.md, and print their figures.
 
-    python benchmarks/learning.py default varied-lift --seeds 0     # the policies
     make simulators
     python benchmarks/hardware.py rehearsal franky onnx
 
-`rehearsal` and `onnx` measure time, so run them on an idle machine.
+Policies that are not in --runs are trained first. `rehearsal` and `onnx` measure time, so run them on an
+idle machine.
 """
 
 import argparse
@@ -17,7 +17,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import learning
 import numpy as np
+import records
 import torch
 
 import embodied
@@ -42,20 +44,27 @@ def read(path: Path) -> dict:
     return json.loads(path.read_text())
 
 
+def trained(runs: Path, name: str, seed: int = 0) -> Path:
+    folder = runs.absolute() / name / str(seed)
+    records.train([*learning.EXPERIMENTS[name].split(), f"seed={seed}"], folder)
+    return folder
+
+
 def rehearsal(runs: Path, scratch: Path) -> None:
-    """The default policy on the simulated arm, in real time, beside `eval` on the same starts."""
-    policy = f"checkpoint={runs / 'default/0'}", "episodes=50"
-    command("eval", scratch / "eval", *policy)
-    command("deploy", scratch / "deploy", *policy, "robot=sim", "robot.latency=0.1", "confirm=false")
-    for name in ("eval", "deploy"):
-        scores = read(scratch / name / "eval.json")
-        print(f"{name}: success {scores['success_rate']:.0%}, {scores['mean_length']:.1f} steps an episode")
-    print(json.dumps(read(scratch / "deploy/deployment.json")))
+    """Each default policy on the simulated arm, in real time, beside `eval` on the same starts."""
+    for seed, run in enumerate([trained(runs, "default", seed) for seed in range(3)]):
+        policy, out = (f"checkpoint={run}", "episodes=50"), scratch / f"rehearsal-{seed}"
+        command("eval", out / "eval", *policy)
+        command("deploy", out / "deploy", *policy, "robot=sim", "robot.latency=0.1", "confirm=false")
+        for name in ("eval", "deploy"):
+            scores = read(out / name / "eval.json")
+            print(f"Seed {seed}, {name}: {scores['success_rate']:.0%}, in {scores['mean_length']:.1f} steps")
+        print(json.dumps(read(out / "deploy/deployment.json")), flush=True)
 
 
 def franky(runs: Path, scratch: Path) -> None:
     """The lift policy through franky. Success is the simulator's cube height once we have gone."""
-    settings = [f"checkpoint={runs / 'varied-lift/0'}", "episodes=1", "confirm=false", "robot=franka"]
+    settings = [f"checkpoint={trained(runs, 'varied-lift')}", "episodes=1", "confirm=false", "robot=franka"]
     settings += [f"robot.{key}={value}" for key, value in franka.SETTINGS.items()]
     heights = []
     for seed in range(10, 20):  # the first ten were used to debug the driver
@@ -75,8 +84,9 @@ def franky(runs: Path, scratch: Path) -> None:
 def onnx(runs: Path, scratch: Path) -> None:
     """One plan of the default policy, on one thread, in turns."""
     torch.set_num_threads(1)
-    command("export", scratch / "onnx", f"checkpoint={runs / 'default/0'}")
-    policies = {"torch": embodied.load_policy(runs / "default/0"), "onnx": ExportedPolicy(scratch / "onnx")}
+    run = trained(runs, "default")
+    command("export", scratch / "onnx", f"checkpoint={run}")
+    policies = {"torch": embodied.load_policy(run), "onnx": ExportedPolicy(scratch / "onnx")}
     state = policies["torch"].flatten(embodied.make_env("franka/peg_insert").reset(seed=0)[0])
     seconds: dict[str, list[float]] = {name: [] for name in policies}
     for _ in range(20):

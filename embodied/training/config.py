@@ -80,11 +80,12 @@ class TrainConfig:
 
     def env_count(self, task: Task) -> int:
         """Envs that step as a batch share most of a step's cost. But the more there are, the later their
-        episodes reach the learner, so only a long run has many."""
+        episodes reach the learner, so only a long run has many, and none that learns from scratch."""
         if self.num_envs is not None:
             return self.num_envs
         here = self.robot is None and self.runtime.name == "local"
         blind = not (self.task.cameras or self.reward.learned)
-        if here and blind and task.parts.step_batch and isinstance(self.algo, OffPolicyConfig):
+        patient = isinstance(self.algo, OffPolicyConfig) and not self.algo.from_scratch
+        if here and blind and patient and task.parts.step_batch:
             return min(max(self.steps // (EPISODES_EACH * task.time_limit), FEWEST_ENVS), MOST_ENVS)
         return FEWEST_ENVS

@@ -1,6 +1,7 @@
 import pytest
 
 from embodied.algorithms.dppo import DPPOConfig
+from embodied.algorithms.rlpd import RLPDConfig
 from embodied.runtime.config import RayConfig
 from embodied.training.config import TrainConfig
 from embodied_envs.registry import TaskConfig, open_tasks
@@ -16,6 +17,7 @@ PEG = TaskConfig("franka", "peg_insert")
         (PEG, {"steps": 500}, 8),
         (PEG, {"num_envs": 3}, 3),
         (PEG, {"algo": DPPOConfig()}, 8),
+        (PEG, {"algo": RLPDConfig()}, 8),
         (PEG, {"runtime": RayConfig()}, 8),
         (TaskConfig("gym", "Pendulum-v1"), {}, 8),
     ],

@@ -1,7 +1,7 @@
 """One `embodied train` for each experiment and seed, and the small record of it that is committed.
 
-results/NAME.jsonl has a line for each seed: the settings, the commit, summary.json, the validation curve,
-CPU time and peak memory. All but the default run take their whole budget of steps.
+results/NAME.jsonl has a line for each seed: the settings, the commit, the machine, summary.json, the
+validation curve, CPU time and peak memory. All but the default run take their whole budget of steps.
 A recorded run is not run again, and a stopped one is resumed. To measure afresh, delete the record
 and the run's folder. POSIX only.
 """
@@ -9,6 +9,8 @@ and the run's folder. POSIX only.
 import argparse
 import json
 import os
+import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -44,6 +46,7 @@ def parser(description: str | None, experiments: Mapping[str, str]) -> argparse.
     options.add_argument("names", nargs="*", type=known, default=list(experiments), help="all, if none")
     options.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    options.add_argument("--device", default="cpu", help="where the runs learn")
     options.add_argument("--data", type=Path, default=Path("data"))
     options.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     return options
@@ -65,12 +68,9 @@ def measure(
             blanks = vars(args) | {"data": args.data.absolute(), "out": args.out.absolute(), "seed": seed}
             words = [word.format(**blanks) for word in shlex.split(settings)]
             in_full = [] if name.startswith("default") else ["stop.success=null", "report.video=false"]
-            train([*in_full, *words, f"seed={seed}"], folder)
-            _write(
-                name,
-                seed,
-                {"settings": settings, "commit": commit()} | record_of(folder) | examine(name, seed, folder),
-            )
+            train([*in_full, *words, f"seed={seed}", f"device={args.device}"], folder)
+            origin = {"settings": settings, "commit": commit(), "machine": machine(args.device)}
+            _write(name, seed, origin | record_of(folder) | examine(name, seed, folder))
         return name, read(name)[seed]
 
     with ThreadPoolExecutor(args.jobs) as pool:
@@ -89,6 +89,15 @@ def commit() -> str:
     return subprocess.check_output([*git, "rev-parse", "--short", "HEAD"], text=True).strip() + "+" * bool(
         changes
     )
+
+
+def machine(device: str) -> str:
+    """The name of the GPU or, where Linux gives it, of the CPU."""
+    if device.startswith("cuda"):
+        return subprocess.check_output(["nvidia-smi", "-L"], text=True).split(": ")[1].split(" (")[0]
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return named[1] if named else platform.machine()
 
 
 def read(name: str) -> dict[int, Record]:

@@ -61,6 +61,7 @@ class DAgger(Algorithm):
     """The extras of each decision are the teacher's chunk, flat."""
 
     parts = ("cloning",)
+    graphable = True
 
     def __init__(self, config: DAggerConfig, context: Context) -> None:
         student = context.copy_of_base()

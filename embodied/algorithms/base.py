@@ -17,7 +17,7 @@ from embodied.rollout.observer import Observer
 from embodied.utils.optim import frozen_copy
 from embodied.utils.parallel import Parallel
 from embodied.utils.seeding import Random
-from embodied.utils.state import Composite, Stateful
+from embodied.utils.state import Composite, State, Stateful
 from embodied_core.episode import Episode
 from embodied_core.registry import registered
 from embodied_core.settings import Range
@@ -201,11 +201,14 @@ class Algorithm(Composite, ABC):
         updates: How many updates `sample` has drawn, not counting offline ones.
         graphable: Whether `update` may run as a CUDA graph. It must then change its state only in place,
             read no value back to the host, and accept a scalar tensor for each float in its batch.
+        limits_descent: Whether the trainer may set a descent limit in `normalizer`, which is the actor's.
+            `policy` must then return an actor with a copy of that normaliser.
     """
 
     parts: tuple[str, ...] = ("random",)
     values: tuple[str, ...] = ("updates",)
     graphable = False
+    limits_descent = True
 
     def __init__(self, context: Context, actor: Actor) -> None:
         self.context = context
@@ -222,6 +225,14 @@ class Algorithm(Composite, ABC):
         self.observer = self.observer.keeping_frames()
         self.image_encoder = self.observer.encoder
         self.parts += ("image_encoder",)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"action_floor": self.normalizer.action_floor}
+
+    def load_state_dict(self, state: State, /) -> None:
+        super().load_state_dict(state)
+        if "action_floor" in state:  # which format 1 lacks
+            self.normalizer.action_floor.copy_(state["action_floor"])
 
     @abstractmethod
     def act(self, obs: Observations) -> ActionOutput:

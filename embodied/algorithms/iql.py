@@ -65,7 +65,7 @@ class IQL(OffPolicyAlgorithm[IQLConfig]):
 
     def __init__(self, config: IQLConfig, context: Context) -> None:
         self.actor, ema = context.copy_of_denoiser(), context.copy_of_denoiser()
-        super().__init__(config, context, self.actor)
+        super().__init__(config, context, ema)
         self.actor_state = TrainState(self.actor.sampler, config.actor_learning_rate, 1.0, ema.sampler)
         self.ema = best_of(ema, self.target_critic, config.best_of)
 

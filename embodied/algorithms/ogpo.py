@@ -299,7 +299,7 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
     ) -> tuple[Tensor, Tensor]:
         """Return each chain's advantage, and their root mean square in the critic's units."""
         config = self.config
-        values = self.target_value(inputs, self.actor.executed(chains.points[-1]))
+        values = self.target_value(inputs, self.target_actor.executed(chains.points[-1]))
         values = values.unflatten(1, (-1, config.group))
         conservative = config.advantage == "conservative"
         advantage = (objectives.conservative_advantage if conservative else objectives.mean_advantage)(values)

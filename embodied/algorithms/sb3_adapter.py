@@ -123,6 +123,8 @@ class SB3Algorithm(Algorithm):
     A checkpoint holds the weights, optimisers and replay, but not Stable-Baselines3's random state.
     """
 
+    limits_descent = False
+
     def __init__(self, config: SB3Config, context: Context) -> None:
         self._config, self._actor = config, Direct.observing_as(context.base, config.head)
         super().__init__(context, self._actor)

@@ -1,7 +1,6 @@
 """Validating a run's policies: logging their scores, stopping when one is good enough, and choosing one."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -24,6 +23,7 @@ from embodied_policies.actor import Actor
 from embodied_policies.weights import load_weights
 
 LAG = 0.2  # a run of several tasks does not stop while one is further than this below `stop.success`
+MOST_OVERLOADS = 0.04  # nor does any run, while the real arm's limit would stop more of its episodes
 TRAINING_WEIGHT = 0.5  # of a training episode beside a validation episode: its policy was a little older
 
 
@@ -88,14 +88,16 @@ class Validator:
 
     def _test_for_stop(self, actor: Actor, episodes: Sequence[Episode]) -> Tally | None:
         """Play more episodes until it is clear whether `stop.success` is reached. If so, return them all."""
-        target, tally = self._config.stop.success, _tally(episodes)
+        target, played = self._config.stop.success, list(episodes)
         if not isinstance(target, float) or self._run.stop_requested:
             return None
         if any(_tally(own).successes < (target - LAG) * len(own) for own in by_task(episodes).values()):
             return None
-        while (verdict := reaches(tally, target)) is None:
-            tally = tally.plus(self._play(actor, int(tally.episodes), len(self._seeds)))
-        return tally if verdict else None
+        while fmean(episode.overloaded for episode in played) <= MOST_OVERLOADS:
+            if (verdict := reaches(_tally(played), target)) is not None:
+                return _tally(played) if verdict else None
+            played += self._play(actor, len(played), len(self._seeds))
+        return None
 
     def _log(self, step: int, episodes: Sequence[Episode], passed: Tally | None) -> None:
         run, scores = self._run, Scores.of(list(map(with_true_outcome, episodes)))
@@ -132,11 +134,13 @@ class Validator:
         if before and not helped and (rate := success_rate(before[-1])) is not None:
             count = TRAINING_WEIGHT * min(RECENT_EPISODES, before[-1]["step"] / before[-1]["mean_length"])
             training = Tally(rate * count, count)
-        return tiebreak.Candidate(validation_tally(row), partial(self._play, actor), training)
+        return tiebreak.Candidate(
+            validation_tally(row), lambda first, count: _tally(self._play(actor, first, count)), training
+        )
 
-    def _play(self, actor: Actor, first: int, count: int) -> Tally:
+    def _play(self, actor: Actor, first: int, count: int) -> list[Episode]:
         seeds = Starts.VALIDATION.seeds(self._config.seed, count, first)
-        return _tally(self._run.gather(self._backend.play(actor, seeds, test=False)))
+        return self._run.gather(self._backend.play(actor, seeds, test=False))
 
     def _confirmed(self) -> bool:
         return any("stop_test" in row for row in self._rows("validation"))

@@ -17,6 +17,7 @@ from embodied_core.files import read_bytes, write_text
 
 DIAGNOSTICS = {
     "peak_load": "Peak force or load in training, as a share of the arm's limit",
+    "descent_limit": "Descent limit, as a share of full speed",
     "value": "Critic's mean value",
     "critic_loss": "Critic loss",
     "clipped_fraction": "Fraction of ratios clipped",

@@ -11,6 +11,7 @@ from embodied.rewards.learned import with_true_outcome
 from embodied.rollout.collector import Collector
 from embodied.rollout.gentleness import is_gentle_success
 from embodied.rollout.scores import episode_return
+from embodied.training.descent_limit import adapt_descent_limit, descent_limit
 from embodied.training.metrics import Averages
 from embodied.training.offline import is_due, offline_updates
 from embodied.training.run import ActiveRun
@@ -137,6 +138,8 @@ class Trainer(Composite):
             self.buffer.add(trajectory._replace(episode=episode))
             if not trajectory.from_demo:
                 self._remember(trajectory.episode)
+                if self.algorithm.limits_descent:
+                    adapt_descent_limit(self.algorithm.normalizer, trajectory.episode)
             run.notify("on_episode", self.collector.steps, trajectory.episode)
         run.progress.update(self.collector.steps, self._note())
 
@@ -145,6 +148,8 @@ class Trainer(Composite):
         metrics = (
             {"updates": self.algorithm.updates} | recent | self.collector.metrics() | self.averages.take()
         )
+        if (limit := descent_limit(self.algorithm.normalizer)) is not None:
+            metrics["descent_limit"] = limit
         run.record("train", step, metrics)
         self.logged_at = step
 

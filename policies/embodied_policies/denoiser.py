@@ -45,7 +45,7 @@ class Denoiser(Actor):
 
     def executed(self, prediction: Tensor) -> Tensor:
         """Return the part of the sampler's output that reaches the env, (B, chunk, A), still normalised."""
-        return prediction[:, : self.chunk].clamp(-1, 1)
+        return self.normalizer.clipped(prediction[:, : self.chunk])
 
 
 @register("policy", "flow")

@@ -14,6 +14,7 @@ from embodied_core.spec import Spec
 from embodied_policies.config import PolicyConfig
 from embodied_policies.encoders.images import with_features
 from embodied_policies.observations import VISION, Observations, flatten, unflatten, with_instruction
+from embodied_policies.weights import NO_FLOOR
 
 
 class Normalizer(nn.Module):
@@ -22,6 +23,7 @@ class Normalizer(nn.Module):
     Attributes:
         spec: The policy's Spec, with any instruction's code, and image features in place of its cameras.
         size: How many values `normalize` gives for each row of a batch.
+        action_floor: The least value that each action is given, (A,). It holds a learned descent limit.
     """
 
     state_median: Tensor
@@ -29,6 +31,7 @@ class Normalizer(nn.Module):
     state_spread: Tensor
     action_low: Tensor
     action_high: Tensor
+    action_floor: Tensor
     offset_fine: Tensor  # (horizon, A), like offset_reach: for actions relative to an observation
     offset_reach: Tensor
 
@@ -45,6 +48,7 @@ class Normalizer(nn.Module):
         high = [1.0 if action.high is None else float(action.high) for action in spec.actions]
         self.register_buffer("action_low", torch.tensor(low))
         self.register_buffer("action_high", torch.tensor(high))
+        self.register_buffer("action_floor", torch.full((len(low),), NO_FLOOR))
         if config.relative_to is not None:
             self.register_buffer("offset_fine", torch.ones(config.predicted, len(spec.actions)))
             self.register_buffer("offset_reach", torch.ones(config.predicted, len(spec.actions)))
@@ -94,7 +98,17 @@ class Normalizer(nn.Module):
         else:
             fine, reach = self.offset_fine[: chunk.shape[1]], self.offset_reach[: chunk.shape[1]]
             actions = origin + (chunk.clamp(-1, 1) * reach).sinh() * fine
-        return actions.clamp(self.action_low, self.action_high)
+        return self.bounded(actions)
+
+    def bounded(self, actions: Tensor) -> Tensor:
+        """Keep actions, in the task's units, within their bounds and above `action_floor`."""
+        return actions.clamp(self.action_low.maximum(self.action_floor), self.action_high)
+
+    def clipped(self, chunk: Tensor) -> Tensor:
+        """Clip a normalised chunk as `unnormalize_actions` will, so that a critic scores what is executed."""
+        if self.config.relative_to is not None:
+            return chunk.clamp(-1, 1)
+        return chunk.maximum(self.normalize_actions(self.action_floor, {})).clamp(-1, 1)
 
     def _origin(self, obs: Observations) -> Tensor | None:
         """Return the latest values that actions are relative to, (B, 1, A), if they are relative."""

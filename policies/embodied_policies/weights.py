@@ -5,7 +5,10 @@ Stored names never change, so attributes can be renamed and actors wrapped witho
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor, nn
+
+NO_FLOOR = torch.finfo(torch.float32).min  # the `action_floor` of weights that were stored without one
 
 
 def stored_weights(network: nn.Module) -> dict[str, Tensor]:
@@ -20,6 +23,10 @@ def load_weights(network: nn.Module, stored: Mapping[str, Tensor], assign: bool 
         RuntimeError: If the names or shapes are not exactly the network's.
     """
     names = {name: _stored_name(name) for name in network.state_dict()}
+    stored = dict(stored)
+    for key in names.values():
+        if key.endswith("action_floor") and (low := key.removesuffix("floor") + "low") in stored:
+            stored.setdefault(key, torch.full_like(stored[low], NO_FLOOR))
     if odd := stored.keys() ^ set(names.values()):
         raise RuntimeError(f"these weights are missing or unexpected: {', '.join(sorted(odd))}")
     network.load_state_dict({name: stored[key] for name, key in names.items()}, assign=assign)

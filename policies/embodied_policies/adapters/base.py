@@ -40,7 +40,7 @@ class AdaptedNormalizer(Normalizer):
         return (actions - self.action_center) / self.action_scale
 
     def unnormalize_actions(self, chunk: Tensor, obs: Observations) -> Tensor:
-        return torch.addcmul(self.action_center, chunk, self.action_scale)
+        return torch.addcmul(self.action_center, chunk, self.action_scale).maximum(self.action_floor)
 
     def span(self, low: Tensor, high: Tensor) -> None:
         """Make -1 and 1 stand for these actions, each (A,)."""

@@ -24,7 +24,7 @@ class Edited(BestOf):
 
     def add(self, chunks: Tensor, edits: Tensor) -> Tensor:
         """Return normalised chunks with the head's flat `edits` added, within bounds."""
-        return (chunks + edits.view_as(chunks)).clamp(-1, 1)
+        return self.normalizer.clipped(chunks + edits.view_as(chunks))
 
     def predict_chunk(self, condition: Tensor, noise: Tensor) -> Tensor:
         chunks = self.candidates(condition, noise)

@@ -37,7 +37,7 @@ class Residual(Wrapper):
     def add(self, action: Tensor, residual: Tensor) -> Tensor:
         """Return `action` plus `residual`, within bounds. A residual of 1 is half of the action's range."""
         low, high = self.normalizer.action_low, self.normalizer.action_high
-        return (action + residual * (high - low) / 2).clamp(low, high)
+        return self.normalizer.bounded(action + residual * (high - low) / 2)
 
     def correct(self, obs: Observations, action: Tensor) -> Tensor:
         return self.add(action, self.head(self.head_inputs(obs, action)))

@@ -10,6 +10,7 @@ import yaml
 import embodied
 import toy
 from embodied.training.diagnosis import diagnose
+from embodied_core.episode import Episode
 from runs import outcome
 
 EASY = (*toy.POINT, *toy.SMALL, "bc.steps=5", "eval.episodes=2", "eval.validation_episodes=10")
@@ -34,6 +35,13 @@ def test_a_clone_that_is_already_good_enough_is_shipped_with_no_env_step(cli):
     summary = embodied.load_run("run").summary
     assert (summary["env_steps"], summary["shipped_step"], summary["stopped_early"]) == (0, 0, True)
     assert yaml.safe_load(Path("run/config.yaml").read_text())["stop"]["success"] == 0.97
+
+
+def test_a_policy_that_the_real_arm_would_stop_is_not_good_enough(cli, monkeypatch):
+    monkeypatch.setattr(Episode, "overloaded", property(lambda episode: episode.seed % 40 < 8))
+    cli("train", *EASY, ALWAYS, "stop.success=0.97", "steps=40", "out=run")
+    summary = embodied.load_run("run").summary
+    assert (summary["final"]["success_rate"], summary["env_steps"]) == (1, 40)
 
 
 def test_the_policy_that_passed_is_shipped_and_an_interruption_during_the_test_changes_nothing(

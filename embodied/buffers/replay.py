@@ -89,12 +89,16 @@ class ReplayBuffer:
     Rows are numbered from the first ever written, and stored modulo the capacity. Sampling looks only
     forward, and the oldest rows are overwritten first, so what is left of an old episode stays usable.
     Which rows to draw, and their returns, are worked out on the host.
+
+    Attributes:
+        first_episodes: The rows that can be drawn of each episode that was given to `of`.
     """
 
     def __init__(self, layout: Layout, capacity: int) -> None:
         self.layout = layout
         self.capacity = capacity
         self.written = 0
+        self.first_episodes: list[range] = []
         self._tables = {  # numpy's zeros take no memory until they are written
             name: upload(np.zeros((capacity, size), np.float32), layout.device)
             for name, size in (("state", layout.width), ("action", len(layout.spec.actions)))
@@ -112,8 +116,7 @@ class ReplayBuffer:
     def of(cls, layout: Layout, episodes: Sequence[Episode], room: int = 0) -> "ReplayBuffer":
         """Make a buffer that holds these episodes, with `room` for that many more rows."""
         replay = cls(layout, room + sum(len(episode) + 1 for episode in episodes))
-        for episode in episodes:
-            replay.add(episode)
+        replay.first_episodes = [replay.add(episode) for episode in episodes]
         if any(episode.weight != 1 for episode in episodes):
             weights = [np.full(len(episode) + 1, episode.weight) for episode in episodes]
             replay._weights = np.concatenate([*weights, np.ones(room)]).cumsum()
@@ -156,6 +159,15 @@ class ReplayBuffer:
             rows[redrawn] = self._any_rows(int(redrawn.sum()), random)
         return rows
 
+    def draw_among(self, rows: Array, count: int, random: Random) -> Array:
+        """Draw `count` of these rows, weighted as in `draw`."""
+        if not count:
+            return rows[:0]
+        if self._weights is None:
+            return rows.take(random.integers(len(rows), count))
+        own = self._weights[rows] - np.where(rows, self._weights[rows - 1], 0)
+        return rows.take(_by_weight(own.cumsum(), count, random))
+
     def observations(self) -> Observations:
         """Return the observations of all the stored rows, as views through which they can be changed."""
         return self.layout.named(self._tables["state"][: len(self)])
@@ -192,8 +204,7 @@ class ReplayBuffer:
     def _any_rows(self, count: int, random: Random) -> Array:
         if self._weights is None:
             return random.integers(len(self), count)
-        shares = random.integers(2**52, count) / 2**52
-        return np.asarray(np.searchsorted(self._weights, shares * self._weights[len(self) - 1]))
+        return _by_weight(self._weights[: len(self)], count, random)
 
     def _drawable(self, rows: Array) -> Array:
         has_action: Array = self._columns["steps_left"][rows] > 0
@@ -217,3 +228,8 @@ class ReplayBuffer:
             table[: len(self)] = torch.from_numpy(state[name])
         for name, rows in self._columns.items():
             rows[: len(self)] = state[name]
+
+
+def _by_weight(cumulative: Array, count: int, random: Random) -> Array:
+    """Draw `count` indices, each as often as its share of the weights whose running sum is given."""
+    return np.asarray(np.searchsorted(cumulative, random.integers(2**52, count) / 2**52 * cumulative[-1]))

@@ -40,12 +40,8 @@ class TaskMixer(DataMixer):
         self.task_successes: dict[str, Array] = {}
         self.task_good_steps: dict[str, int] = {}
         rows: dict[str, list[int]] = {}
-        first = 0
-        for episode in shown:
-            rows.setdefault(episode.task or "", []).extend(
-                range(first, first + len(episode), demos.layout.stride)
-            )
-            first += len(episode) + 1
+        for episode, own in zip(shown, demos.first_episodes, strict=True):
+            rows.setdefault(episode.task or "", []).extend(own)
         self._demo_rows = {task: np.array(own) for task, own in rows.items()}
 
     def _remember_success(self, episode: Episode, rows: range) -> None:
@@ -72,6 +68,6 @@ class TaskMixer(DataMixer):
                 good = self.task_good_steps[task]
                 from_successes = round(wanted * good / (good + len(demo_rows) * self.demos.layout.stride))
             own.append(pick(self.task_successes.get(task, NO_ROWS), from_successes, random))
-            shown.append(pick(demo_rows, wanted - from_successes, random))
+            shown.append(self.demos.draw_among(demo_rows, wanted - from_successes, random))
         drawn = (self.replay, np.concatenate(own)), (self.demos, np.concatenate(shown))
         return self.batch([(buffer, rows) for buffer, rows in drawn if len(rows)], chunk, 0)

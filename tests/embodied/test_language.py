@@ -216,6 +216,15 @@ def test_a_task_that_rarely_succeeds_keeps_its_share_of_what_is_cloned():
     np.testing.assert_allclose(shares, [0.005, 0.25, 0.495, 0.25], atol=0.025)
 
 
+def test_a_dataset_s_weight_holds_within_each_task():
+    layout, parts = Layout(toy.spec()), ((0, "a", 3), (10, "a", 1), (20, "b", 1))
+    demos = [toy.episode(4, first, task=task, weight=weight) for first, task, weight in parts]
+    mixer = TaskMixer(ReplayBuffer(layout, 10), ReplayBuffer.of(layout, demos), 0.9, 20, demos)
+    states = mixer.sample_successes(4000, Random(0, "test"), 1).obs["state"].ravel()
+    shares = torch.bincount(torch.bucketize(states, torch.tensor([9, 19]))) / 4000
+    np.testing.assert_allclose(shares, [0.375, 0.125, 0.5], atol=0.025)
+
+
 def test_practice_goes_to_the_tasks_that_are_not_yet_learned():
     curriculum = TaskCurriculum([], 0.0, {"done": 1.0, "half": 0.5, "never": 0.0}, 0, 1, print)
     drawn = [curriculum.task(index) for index in range(600)]

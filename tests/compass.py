@@ -22,6 +22,12 @@ def _goal(direction):
 
 
 (at_east, to_east), (at_west, to_west), (at_north, to_north) = map(_goal, [(1, 0), (-1, 0), (0, 1)])
+
+
+def at_corner(observation, info):
+    return observation.min() > 0.5
+
+
 gymnasium.register("Compass-v0", Compass, max_episode_steps=10)
 
 TASK = {

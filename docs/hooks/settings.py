@@ -37,6 +37,7 @@ CONFIGS = {
     "view": "embodied.cli.verbs.view:ViewConfig",
     "convert": "embodied.cli.verbs.convert:ConvertConfig",
     "reward": "embodied.cli.verbs.reward:RewardJob",
+    "highlevel": "embodied.deployment.narration:HighLevelConfig",
     "export": "embodied.cli.verbs.export:ExportConfig",
     "serve": "embodied.cli.verbs.serve:ServeConfig",
     "deploy": "embodied.cli.verbs.deploy:DeployConfig",

@@ -14,6 +14,7 @@ VERBS = {
     "view": "show a dataset, run, evaluation or deployment in Rerun",
     "convert": "write any supported dataset as LeRobot v3.0",
     "reward": "fit or audit a learned reward, or label a dataset with it",
+    "highlevel": "fit a policy that picks the phrases for a long task",
     "export": "write a policy as ONNX, to run without torch",
     "serve": "serve a policy over openpi's websocket protocol",
     "deploy": "run a policy on an arm, or rehearse on a simulated one",

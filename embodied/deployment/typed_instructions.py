@@ -42,7 +42,7 @@ class TypedInstructions:
             return
         with self._env.paused():
             self._action_queue.clear()
-            if (typed := ask_for_instruction(self._policy, self._operator)) is not None:
+            if (typed := ask_for_instruction(self._policy, self._operator, self._first)) is not None:
                 self._instruct(typed)
                 when = {"episode": len(self._recording.episodes), "step": len(recorder.actions)}
                 self._recording.typed.append(when | {"instruction": typed})

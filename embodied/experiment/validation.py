@@ -26,6 +26,7 @@ HEADS = {
     "residual": "has a residual",
     "steer": "has its noise steered",
     "edit": "has its chunks edited",
+    "high_level": "has a high level",
     "direct": "has no flow or diffusion sampler",
 }
 

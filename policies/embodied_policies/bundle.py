@@ -30,7 +30,7 @@ from embodied_policies.critics import CriticEnsemble
 from embodied_policies.encoders.images import Trunk, is_pretrained, load_trunk
 from embodied_policies.encoders.sentences import TorchSentences
 from embodied_policies.factory import make_actor
-from embodied_policies.heads import BestOf, Edited, Residual, Steered, best_of, unwrapped
+from embodied_policies.heads import BestOf, Edited, HighLevel, Residual, Steered, best_of, unwrapped
 from embodied_policies.policy import Policy, describe
 from embodied_policies.weights import load_weights, stored_weights
 
@@ -188,6 +188,8 @@ def _untrained_actor(
         actor = best_of(actor, critic, manifest.best_of)
     if head and head.role == "residual":
         return Residual(actor, head)
+    if head and head.role == "high_level" and told is not None:
+        return HighLevel(actor, head)
     return Steered(actor, head) if head and head.role == "steer" else actor
 
 

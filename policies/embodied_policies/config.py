@@ -92,8 +92,8 @@ class CriticConfig:
 class HeadConfig:
     """The architecture of a head."""
 
-    role: Literal["residual", "steer", "edit", "direct"]
-    """What its output is: a correction to a step, starting noise, an edit to a chunk, or the action."""
+    role: Literal["residual", "steer", "edit", "direct", "high_level"]
+    """What its output is: a step's correction, starting noise, a chunk's edit, the action, or a phrase."""
     widths: tuple[Width, ...]
     """The sizes of its hidden layers."""
     activation: Activation = "relu"

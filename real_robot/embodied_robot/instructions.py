@@ -36,11 +36,16 @@ def instruct_first(policy: BasePolicy, instruction: str | None, operator: Operat
     return dataclasses.replace(info, task=dataclasses.replace(info.task, only=(reading.task,)))
 
 
-def ask_for_instruction(policy: BasePolicy, operator: Operator) -> str | None:
-    """Return a new instruction from the operator, or None to keep the present one. The arm must be held."""
+def ask_for_instruction(policy: BasePolicy, operator: Operator, first: str | None) -> str | None:
+    """Return a new instruction from the operator, or None to keep the present one. The arm must be held.
+
+    A dash stands for `first`, the instruction that the episode began with.
+    """
     while typed := operator.wait(
-        "The arm is held. Type an instruction, or nothing, and press Enter to go on."
+        "The arm is held. Type an instruction, - for the first one, or nothing, and press Enter to go on."
     ):
+        if typed == "-":
+            return first
         try:
             doubt = policy.understand(typed).doubt
         except UserError as error:

@@ -14,6 +14,7 @@ from embodied_core.language import Language
 from embodied_core.policy import BasePolicy, PolicyInfo
 from embodied_core.task_config import Placement, TaskConfig
 from embodied_envs.registry import make_task
+from embodied_robot.instructions import ask_for_instruction
 
 SCENE = Path(embodied.__file__).parents[1] / "examples/scenes"
 HEIGHTS = {"up": {"goal": "above(tool, 0.19)"}, "down": {"goal": "not above(tool, 0.1)"}}
@@ -106,6 +107,10 @@ def test_a_typed_instruction_takes_over_and_one_in_doubt_needs_a_yes(run):
     assert any("far from all" in line and "Use it?" in line for line in operator.heard)
     typed = json.loads(Path("out/deployment.json").read_text())["typed_instructions"]
     assert typed == [{"episode": 0, "step": 3, "instruction": "go down"}]
+
+
+def test_a_dash_goes_back_to_the_first_instruction():
+    assert ask_for_instruction(Lifter(), Typist("-"), "go up") == "go up"
 
 
 @pytest.mark.parametrize(

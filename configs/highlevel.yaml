@@ -1,0 +1,3 @@
+defaults:
+  - task: null  # the long task
+  - _self_

@@ -2,7 +2,7 @@
 # docs/methods/ogpo.md gives the reasons.
 suites: [franka, so101, scene, aloha, metaworld]
 settings:
-  policy: {denoising_steps: 2}
+  policy: {denoising_steps: 2, width: 128}
   eval: {every: 10_000}
   algo:
     dynamics: true

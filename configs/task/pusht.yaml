@@ -16,7 +16,7 @@ bc:
   steps: 20_000
 tuned:
   ogpo:
-    steps_per_update: 16
+    pg_by_evidence: false
     warmup_steps: 20_000
     warmup_updates: 2000
     critic: {width: 192}

@@ -15,7 +15,7 @@ from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle
 from embodied_policies.teachers import Teachers
 
-SHARED = ("demos", "bc", "eval", "checkpoint", "seed", "device", "precision", "threads", "second_core")
+SHARED = ("demos", "checkpoint", "seed", "device", "precision", "threads", "second_core")
 SHARED_BY_POLICIES = (
     "name",
     "scheduler",
@@ -99,7 +99,9 @@ def teacher_config(config: TrainConfig, task: Task, seen: Spec) -> TrainConfig:
     given = dataclasses.asdict(config)
     settings: dict[str, Any] = {key: given[key] for key in SHARED}
     settings["task"] = given["task"] | {"cameras": (), "appearance": 0.0}
-    settings["policy"] = {key: given["policy"][key] for key in SHARED_BY_POLICIES}
+    usual = dataclasses.asdict(TrainConfig(config.task))  # where these stand, the teacher has its own presets
+    for group, keys in (("policy", SHARED_BY_POLICIES), ("bc", given["bc"]), ("eval", given["eval"])):
+        settings[group] = {key: given[group][key] for key in keys if given[group][key] != usual[group][key]}
     settings["policy"] |= {"chunk": config.policy.predicted, "horizon": None}
     settings["eval"]["episodes"] = min(config.eval.episodes, MOST_TEST_EPISODES)
     if (steps := config.algo.requirements.teacher_steps) is not None:

@@ -1,9 +1,10 @@
 """Run the timings of whole runs that have no record yet, and print their tables. Keep the machine idle.
 
     python benchmarks/end_to_end.py default default-before race-sb3_sac --seeds 0
+    python benchmarks/end_to_end.py default-cloning default-cloning-before --seeds 0
     python benchmarks/end_to_end.py race-ogpo
 
-`default-before` is the default run as version 0.1 made it, so it needs a git clone.
+Those that end in `-before` run version 0.1, so they need a git clone.
 """
 
 import argparse
@@ -21,9 +22,12 @@ from records import Record
 
 BEFORE = "74d250b"  # version 0.1
 RACE = "task=metaworld task.name=peg-insert-side"
+CLONING = "task.cameras=[scene,wrist] steps=0 eval.episodes=1 report.video=false"
 EXPERIMENTS = {
     "default": learning.EXPERIMENTS["default"],
     "default-before": learning.EXPERIMENTS["default"],
+    "default-cloning": CLONING,
+    "default-cloning-before": CLONING,
     "race-ogpo": f"{RACE} steps=40_000 eval.every=5000",
     "race-sb3_sac": f"{RACE} algo=sb3_sac demos.episodes=0 steps=150_000 eval.every=10_000",
 }
@@ -57,6 +61,6 @@ def table(found: list[tuple[str, Record]]) -> str:
 if __name__ == "__main__":
     args, found = records.parser(__doc__, EXPERIMENTS).parse_args(), []
     for name in args.names:
-        with code_of(BEFORE) if name == "default-before" else nullcontext():
+        with code_of(BEFORE) if name.endswith("-before") else nullcontext():
             found += records.measure(EXPERIMENTS, argparse.Namespace(**vars(args) | {"names": [name]}))
     print(table(found))

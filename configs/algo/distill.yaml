@@ -2,4 +2,6 @@
 # DAgger: a student, with cameras if the task has them, learns from algo.teacher.
 algo:
   name: distill
-steps: 30_000
+policy:
+  encoder: edge_cnn
+steps: 50_000

@@ -44,7 +44,7 @@ class DAggerConfig(AlgoConfig):
     """Env steps for that training. By default it is a default run, which stops once it is good enough."""
     steps_per_update: Annotated[float, Range(0.01, 10**6)] = 4.0
     """Env steps for each update."""
-    learning_rate: Positive = 5e-4
+    learning_rate: Positive = 1e-3
     """The student's learning rate."""
     teacher_share: Fraction = 0.5
     """The share of chunks that the teacher plays at first. It falls to none by half of the run."""

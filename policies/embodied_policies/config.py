@@ -42,7 +42,7 @@ class PolicyConfig:
     observations: tuple[str, ...] | None = None
     """The signals that it sees. By default all, or with cameras only proprioception that it needs."""
     encoder: str = "patch_cnn"
-    """For images: `patch_cnn`, `cnn`, a plugin's, or a frozen one: `resnet18`, a hub id or a folder."""
+    """For images: `patch_cnn`, `edge_cnn`, `cnn`, a plugin's, or frozen: `resnet18`, a hub id or a folder."""
     image_size: Annotated[int, Range(16, 1024)] | None = None
     """The side in pixels to which images are resized. By default up to 96, or 8 patches if pretrained."""
     crops: dict[str, Crop] = field(default_factory=dict)

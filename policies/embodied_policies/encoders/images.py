@@ -15,7 +15,9 @@ from embodied_policies.encoders.pretrained import GRID, ImageModel, image_model
 from embodied_policies.encoders.resnet import ResNet, is_resnet
 from embodied_policies.observations import VISION, Observations
 
-OURS = ("patch_cnn", "cnn")
+OURS = ("patch_cnn", "edge_cnn", "cnn")
+EDGE_GAIN = 4.0  # at which a step of a tenth in one colour's range is two thirds of a full edge
+COLOUR_GAIN = 0.15  # beside edges: enough to tell things apart by, and too little to lean on
 LARGEST_SIDE = 96  # pixels, for an encoder that learns from scratch, unless policy.image_size is given
 PRETRAINED_PATCHES = 8  # along a side, likewise
 
@@ -58,13 +60,14 @@ class PatchCNN(nn.Module):
     """
 
     size = 128
+    channels = 3
 
     def __init__(self, side: int) -> None:
         super().__init__()
         cells = (side // 8 + 1) // 2
         self.layers = nn.Sequential(
             # Each map is normalised alone, or a plain background would drown out a small object.
-            *(nn.Conv2d(3, 24, 4, stride=4), nn.GroupNorm(24, 24), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(self.channels, 24, 4, stride=4), nn.GroupNorm(24, 24), nn.ReLU(inplace=True)),
             *(nn.Conv2d(24, 32, 4, stride=2, padding=1), nn.GroupNorm(4, 32), nn.ReLU(inplace=True)),
             *(nn.Conv2d(32, 32, 3, stride=2, padding=1), nn.ReLU(inplace=True)),
             *(nn.Flatten(), nn.Linear(32 * cells**2, self.size), nn.ReLU(inplace=True)),
@@ -73,6 +76,19 @@ class PatchCNN(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         features: Tensor = self.layers(images)
         return features
+
+
+@register("encoder", "edge_cnn")
+class EdgeCNN(PatchCNN):
+    """`patch_cnn` on faint colours and on edges, across and down, which stay as the colours change."""
+
+    channels = 5
+
+    def forward(self, images: Tensor) -> Tensor:
+        padded = nn.functional.pad(images, (0, 1, 0, 1), mode="replicate")
+        steps = [(moved - images).abs().sum(1) for moved in (padded[..., :-1, 1:], padded[..., 1:, :-1])]
+        edges = (EDGE_GAIN * torch.stack(steps, 3)).tanh().permute(0, 3, 1, 2)
+        return super().forward(torch.cat([edges, COLOUR_GAIN * images], 1))
 
 
 @register("encoder", "cnn")

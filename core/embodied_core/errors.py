@@ -16,6 +16,10 @@ class Fault(RuntimeError):
     """An arm was stopped, or could not be reached. The message says why."""
 
 
+class SensorLost(Fault):
+    """An arm was stopped for want of a camera or a reward model, through no fault of its policy."""
+
+
 class Stopped(BaseException):
     """A signal asked the program to stop, and it has reached a point where it can."""
 

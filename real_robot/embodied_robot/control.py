@@ -24,6 +24,7 @@ from embodied_robot.safety.rig import RobotEnvelope
 
 Message: TypeAlias = dict[str, Any]
 
+OVERLOADED = "The force or load on the arm reached"  # how that stop's reason begins
 TRACKING_ERROR = 2.5  # times the controller's lead, by which a joint may lag its command
 SETTLE_SECONDS = 0.5  # for which the last target is still steered to
 COAST_SAMPLES = np.linspace(0, 1, 9)  # shares of the coasting distance at which the limits are checked
@@ -85,7 +86,7 @@ class ControlLoop:
         self._fault: str | None = None
         self._lost = self._closing = self._wants_metrics = False
         self._ticks = self._answered = 0
-        self._load, self._real_load = SustainedLoad(self._period), SustainedLoad(self._period)
+        self._load, self._real_load, self._heat = (SustainedLoad(self._period) for _ in range(3))
 
     def run(self) -> None:
         """Run until told to close, and then until the arm is at rest."""
@@ -156,7 +157,8 @@ class ControlLoop:
             self._reading = self._read()
             self._guard = Guard(self._envelope, self._period, self._reading.joints)
             self._metrics.restart(self._guard.position)
-        self._fault, self._lost, self._load = None, False, SustainedLoad(self._period)
+        self._fault, self._lost = None, False
+        self._load, self._heat = SustainedLoad(self._period), SustainedLoad(self._period)
 
     def _tick(self) -> None:
         self._ticks += 1
@@ -205,8 +207,10 @@ class ControlLoop:
     def _watch(self, guard: Guard) -> None:
         """Stop an arm that has met something, at its measured pose: its last target would go on pushing."""
         joints = self._reading.joints
+        if self._heat.add(self._reading.heat) > 1:
+            return self._stop("A motor is too hot. Let it cool, with the arm supported or at rest.")
         if self._load.add(self._reading.load) > 1:
-            self._stop(f"The force or load on the arm reached {self._reading.load:.0%} of its limit.")
+            self._stop(f"{OVERLOADED} {self._reading.load:.0%} of its limit.")
         elif (lagging := np.abs(joints - guard.position)[: self._dof] > self._tracking_limit).any():
             joint = self._envelope.arm.joints[lagging.argmax()]["name"]
             self._stop(f"{joint} is not following its commands.")

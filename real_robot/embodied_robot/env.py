@@ -81,6 +81,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
 
     Attributes:
         prompts_for_reset: Whether the operator is asked to set the scene before each episode.
+        keeps_scene: Whether a simulated scene stays as the last episode left it, as a real one does.
         outcome: The task's own latest (success, terminated). Success is None if it cannot be measured.
         ends_on_outcome: Whether `step` returns that outcome. If not, only the time limit ends an episode.
     """
@@ -116,6 +117,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
         self.observation_space = _observation_space(self.task_spec)
 
         self.prompts_for_reset = self.ends_on_outcome = True
+        self.keeps_scene = False
         self._simulated, self._dry_run = isinstance(config, SimConfig), dry_run
         self._controller = self.view.controller
         self.scene = Scene(config, self.view, self._simulated)
@@ -265,10 +267,13 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             "poses": {name: pose.tolist() for name, pose in start.poses.items()} if start else {},
             "positions": {name: value.tolist() for name, value in start.positions.items()} if start else {},
         }
-        if not self._dry_run:
-            robot.link.ask("arrange", poses={}, positions={}, hold=True)
+        if self.keeps_scene:
             robot.move_to(joints)
-        robot.link.ask("arrange", **scene, hold=in_hand)
+        else:
+            if not self._dry_run:
+                robot.link.ask("arrange", poses={}, positions={}, hold=True)
+                robot.move_to(joints)
+            robot.link.ask("arrange", **scene, hold=in_hand)
         if (
             robot.operator.confirm
             and (self.prompts_for_reset or in_hand)

@@ -115,10 +115,17 @@ class Robot:
             self.declined = not self.operator.confirm or not self.operator.agrees(question)
             if self.declined:
                 raise Fault(self.stopped)
-            self.note("resume", "The operator resumed.")
-        else:
-            self.operator.require(question)
+            return self.resume("The operator resumed.")
+        self.operator.require(question)
+        self._take_control()
+
+    def resume(self, reason: str) -> None:
+        """End a stop without asking, and note the reason."""
+        self.note("resume", reason)
         self.stopped = None
+        self._take_control()
+
+    def _take_control(self) -> None:
         with self.guarded():
             self.link.ask("enable")
         if not self.enabled:

@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from cells import QUICK, Scripted, Sweep
-from embodied_core.errors import UserError
+from cells import QUICK, Scripted, Sweep, until
+from embodied_core.errors import SensorLost, UserError
 from embodied_robot.config import CameraConfig
 from embodied_robot.vision import cameras
 from embodied_robot.vision.cameras import OpenCVCamera, frame_rate
@@ -61,6 +61,19 @@ def test_a_webcam_is_asked_for_mjpg_before_its_size_and_rate(webcams):
             assert camera._capture.asked == asked
     with pytest.raises(UserError, match="four characters"):
         CameraConfig("0", fourcc="MJPEG")
+
+
+def test_a_webcam_that_was_unplugged_is_lost_and_then_opened_again(webcams, monkeypatch):
+    monkeypatch.setattr(cameras, "REOPEN_SECONDS", 0.3)
+    with closing(OpenCVCamera("front", CameraConfig("0", 8, 6), 0.1)) as camera:
+        first = camera._capture
+        first.read = lambda: (False, None)
+        with pytest.raises(SensorLost, match="no new frame"):
+            until(camera.require_fresh, 5)
+        unplugged_at = time.monotonic()
+        until(lambda: camera.latest().time > unplugged_at, 5)
+        assert camera._capture is not first
+        assert camera._capture.asked == first.asked
 
 
 def test_the_rate_comes_from_when_frames_arrived():

@@ -110,6 +110,21 @@ def test_the_operator_resumes_after_an_overload(connect, servos, so101):
     assert not servos.tripped.any()
 
 
+def test_a_hot_servo_stops_the_arm_held_until_it_has_cooled(connect, servos, so101):
+    policy = Sweep((0, 0, 6, 84, 3, 30))
+    env = connect(policy, so101, Scripted("y", "", "y", "y", ""))
+    env.reset()
+    servos.registers[2][63] = 66
+    with pytest.raises(Fault, match="too hot"):
+        until(lambda: not env.step(policy.start), 10)
+    with pytest.raises(Fault, match="too hot"):
+        env.reset()
+    assert servos.torque == [1] * 6
+    servos.registers[2][63] = 50
+    env.reset()
+    env.step(policy.start)
+
+
 def test_the_limit_adapts_to_a_stiffer_servo_and_lets_go_when_told_to_open():
     grip, goal = Grip(), 2500
     for _ in range(90):

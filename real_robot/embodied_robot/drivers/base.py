@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     velocities: Array
     load: float = 0.0  # force or load, as a share of its limit
     real_load: float | None = None  # in a rehearsal: as a share of the limit that the real arm would have
+    heat: float = 0.0  # the hottest motor's temperature, as a share of its limit
 
 
 class Driver(ABC):

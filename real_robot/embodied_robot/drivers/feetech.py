@@ -39,6 +39,7 @@ MODEL, LOWEST, HIGHEST = Register(3, 2), Register(9, 2), Register(11, 2)
 HOMING_OFFSET, MODE = Register(31, 2, 11), Register(33, 1)
 TORQUE, GOAL, TORQUE_LIMIT, LOCK = Register(40, 1), Register(42, 2, 15), Register(48, 2), Register(55, 1)
 POSITION, VELOCITY, LOAD = Register(56, 2, 15), Register(58, 2, 15), Register(60, 2, 10)
+TEMPERATURE = Register(63, 1)  # °C
 REPLY_DELAY, MAX_TORQUE, PHASE = Register(7, 1), Register(16, 2), Register(18, 1)
 P_GAIN, D_GAIN, I_GAIN = Register(21, 1), Register(22, 1), Register(23, 1)
 PROTECTION_CURRENT, OVERLOAD_TORQUE = Register(28, 2), Register(36, 1)

@@ -18,6 +18,7 @@ from embodied_robot.drivers.so101_calibration import JOINTS, SETTINGS, find_cali
 from embodied_robot.drivers.so101_servos import Grip, set_up
 
 FULL_LOAD = 1000
+HOTTEST = 65  # °C. At 70 a servo cuts its own torque, and the arm would fall
 BEYOND_RANGE = 60  # counts, about 5°, by which a joint may lie past its calibrated ends
 
 
@@ -88,7 +89,9 @@ class SO101Driver(Driver):
 
     def read(self) -> Reading:
         """Read the joints. An overloaded servo is told to stay where it is, and raises `Fault`."""
-        positions, speeds, loads = self._bus.read(feetech.POSITION, feetech.VELOCITY, feetech.LOAD)
+        positions, speeds, loads, temperatures = self._bus.read(
+            feetech.POSITION, feetech.VELOCITY, feetech.LOAD, feetech.TEMPERATURE
+        )
         positions %= feetech.COUNTS
         self._grip.measure(int(positions[-1]), int(speeds[-1]), int(loads[-1]))
         if self._goals is not None and self._bus.overloaded.any():
@@ -100,7 +103,8 @@ class SO101Driver(Driver):
                 f"The servo of {name} reported an overload, and was relaxed. Free it before resuming."
             )
         load = float(np.abs(loads[:-1]).max()) / self._load_limit
-        return Reading(self._calibration.joints(positions), speeds * self._calibration.scale, load)
+        joints, heat = self._calibration.joints(positions), float(temperatures.max()) / HOTTEST
+        return Reading(joints, speeds * self._calibration.scale, load, heat=heat)
 
     def enable(self) -> None:
         """Set the servos up, and hold the arm where it is.

@@ -104,11 +104,11 @@ class PairDriver(Driver):
             self._open = stack.pop_all()
 
     def read(self) -> Reading:
-        """Read both arms. The load is the larger."""
+        """Read both arms. The load and the heat are the larger."""
         readings: list[Reading] = []
         self._for_each(lambda driver, _: readings.append(driver.read()))
         joints, velocities = join([r.joints for r in readings]), join([r.velocities for r in readings])
-        return Reading(joints, velocities, max(reading.load for reading in readings))
+        return Reading(joints, velocities, max(r.load for r in readings), heat=max(r.heat for r in readings))
 
     def enable(self) -> None:
         """Hold both arms where they are."""

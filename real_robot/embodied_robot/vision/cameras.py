@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embodied_core.errors import Fault, UserError
+from embodied_core.errors import SensorLost, UserError
 from embodied_core.files import user_path
 from embodied_core.spec import Array, Spec
 from embodied_core.task_config import TaskConfig
@@ -20,6 +20,7 @@ from embodied_robot.config import CameraConfig, RobotConfig
 from embodied_robot.drivers.sim import SimConfig
 
 FIRST_FRAME_SECONDS = 10.0
+REOPEN_SECONDS = 3.0  # without a frame
 RATE_SECONDS = 1.0  # over which the frame rate is measured
 ENOUGH = 0.95  # of the policy's rate, since a camera's nominal 30 frames a second measure a little under
 
@@ -112,7 +113,8 @@ class OpenCVCamera(Camera):
         self._name, self._config, self._deadline = name, config, deadline
         if source.startswith("~"):
             source = str(user_path(source))
-        self._capture = cv2.VideoCapture(int(source) if source.isdecimal() else source)
+        self._source = int(source) if source.isdecimal() else source
+        self._capture = cv2.VideoCapture(self._source)
         if not self._capture.isOpened():
             raise UserError(f"Camera '{name}' cannot be opened at {redact(source)}.")
         is_file = os.path.isfile(source)  # noqa: PTH113 (pathlib raises for a long URL)
@@ -137,7 +139,7 @@ class OpenCVCamera(Camera):
     def require_fresh(self) -> None:
         """Raise `Fault` if the newest frame is older than the deadline."""
         if (age := time.monotonic() - self.latest().time) > self._deadline:
-            raise Fault(f"Camera '{self._name}' has given no new frame for {age * 1000:,.0f} ms.")
+            raise SensorLost(f"Camera '{self._name}' has given no new frame for {age * 1000:,.0f} ms.")
 
     def rate(self) -> float:
         """Return the new frames a second over the last second, waiting if it was opened more recently."""
@@ -178,6 +180,13 @@ class OpenCVCamera(Camera):
         if config.fps is not None:
             self._capture.set(cv2.CAP_PROP_FPS, config.fps)
 
+    def _reopen(self) -> None:
+        """Open a device or a stream again, as one that was unplugged needs."""
+        self._capture.release()
+        self._capture = opencv().VideoCapture(self._source)
+        if self._is_device and self._capture.isOpened():
+            self._configure()
+
     def _require_size(self) -> None:
         config, arrived = self._config, self._arrived.wait(FIRST_FRAME_SECONDS)
         height, width, _ = self.latest().image.shape
@@ -191,11 +200,14 @@ class OpenCVCamera(Camera):
         raise UserError(message)
 
     def _work(self) -> None:
-        cv2, last = opencv(), np.zeros(0)
+        cv2, last, opened_at = opencv(), np.zeros(0), time.monotonic()
         while not self._closing.wait(self._pause):  # a file plays at its own rate
             found, image = self._capture.read()
             if not found:
                 time.sleep(0.01)
+                if not self._pause and time.monotonic() - max(opened_at, self._frame.time) > REOPEN_SECONDS:
+                    self._reopen()
+                    opened_at = time.monotonic()
             elif not np.array_equal(image, last) and last.shape in ((0,), image.shape):
                 self._frame, last = Frame(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), time.monotonic()), image
                 self._times.append(self._frame.time)

@@ -93,6 +93,7 @@ nav:
       - EXPO: methods/expo.md
       - DSRL: methods/dsrl.md
       - IQL: methods/iql.md
+      - Cal-QL: methods/calql.md
       - RLPD and SAC: methods/rlpd.md
       - DAgger: methods/distill.md
       - Stable-Baselines3: methods/sb3.md

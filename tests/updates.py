@@ -4,6 +4,7 @@ import numpy as np
 
 import networks
 import toy
+from embodied.algorithms.calql import CalQLConfig
 from embodied.algorithms.dsrl import DSRLConfig
 from embodied.algorithms.expo import EXPOConfig
 from embodied.algorithms.iql import IQLConfig
@@ -22,6 +23,8 @@ METHODS = [
     EXPOConfig(),
     DSRLConfig(),
     IQLConfig(),
+    IQLConfig(famo2o=True),
+    CalQLConfig(round=2),
 ]
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from embodied_core.errors import UserError
 from embodied_core.spec import Array
 
+OPTIONAL_COLUMNS = ("interventions", "loads", "stages_reached")  # an episode's, with a row for each step
+
 
 class Frames(Protocol):
     """A sequence of uint8 RGB frames, (height, width, 3), which may be decoded on demand. An array is one."""
@@ -44,6 +46,8 @@ class Episode:
         stage: The first of the task's named stages that was not reached, if any.
         weight: How often each of its steps is drawn as a demonstration, beside those of other episodes.
         task: Which of several tasks it was, by name. None if there was only one.
+        stages_reached: int (T,), how many of the task's stages had been reached after each step, if known.
+        judged: What a reward model made of the frames that it checked, from which a run can judge it again.
 
     Raises:
         UserError: If a field is not an array, or has the wrong number of rows.
@@ -65,6 +69,8 @@ class Episode:
     stage: str | None = None
     weight: float = 1.0
     task: str | None = None
+    stages_reached: Array | None = None
+    judged: Mapping[str, Array] | None = None
 
     def __post_init__(self) -> None:
         self._convert_to_arrays()
@@ -76,7 +82,7 @@ class Episode:
                         f"An episode of {steps} actions needs {steps + 1} rows of {kind} '{key}', not "
                         f"{len(rows)}: one before each action, and one after the last."
                     )
-        for name in ("rewards", "interventions", "loads"):
+        for name in ("rewards", *OPTIONAL_COLUMNS):
             if (values := getattr(self, name)) is not None and len(values) != steps:
                 raise UserError(
                     f"An episode of {steps} actions needs {steps} rows of {name}, not {len(values)}."
@@ -96,7 +102,7 @@ class Episode:
             "actions": _rows("actions", self.actions),
             "rewards": _rows("rewards", self.rewards),
         }
-        for name in ("interventions", "loads"):
+        for name in OPTIONAL_COLUMNS:
             if (values := getattr(self, name)) is not None:
                 arrays[name] = _rows(name, values)
         for name, value in arrays.items():
@@ -140,6 +146,8 @@ class Episode:
             seed=None if start else self.seed,
             interventions=None if self.interventions is None else self.interventions[steps],
             loads=None if self.loads is None else self.loads[steps],
+            stages_reached=None if self.stages_reached is None else self.stages_reached[steps],
+            judged=self.judged if reaches_end and not start else None,
             images={key: [frames[row] for row in rows] for key, frames in self.images.items()},
         )
 

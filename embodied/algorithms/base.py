@@ -32,7 +32,7 @@ from embodied_policies.observations import Observations
 Metrics: TypeAlias = dict[str, Tensor]
 """What an update reports: scalar tensors by name, which are averaged into the log."""
 
-METHODS = ("dagger", "dppo", "dsrl", "expo", "iql", "ogpo", "residual", "resip", "rlpd", "sb3")
+METHODS = ("calql", "dagger", "dppo", "dsrl", "expo", "iql", "ogpo", "residual", "resip", "rlpd", "sb3")
 """Our own modules, each of which registers its config."""
 
 
@@ -123,6 +123,7 @@ class BufferInputs:
         interventions: Whether a person may take over during episodes.
         frame_memory: The GiB of camera frames that it may keep in memory.
         several_tasks: Whether episodes are of several tasks, which `Episode.task` names.
+        logged: The steps of old logs that it will be given before the run's own.
     """
 
     demos: Callable[[], Sequence[Episode]]
@@ -131,6 +132,7 @@ class BufferInputs:
     interventions: bool = False
     frame_memory: float = 1.0
     several_tasks: bool = False
+    logged: int = 0
 
 
 class Buffer(Stateful, Protocol):
@@ -141,11 +143,12 @@ class Buffer(Stateful, Protocol):
 
 
 class Clock(NamedTuple):
-    """How far a run is: `step` env steps of `total` or, while it is `offline`, updates."""
+    """How far a run is: `step` env steps of `total`, or updates if it is `offline` or `from_logs`."""
 
     step: int
     total: int
     offline: bool = False
+    from_logs: bool = False
 
     @property
     def progress(self) -> float:
@@ -199,6 +202,7 @@ class Algorithm(Composite, ABC):
     Attributes:
         observer: What `act` sees of an episode.
         updates: How many updates `sample` has drawn, not counting offline ones.
+        round: How many updates one batch holds.
         graphable: Whether `update` may run as a CUDA graph. It must then change its state only in place,
             read no value back to the host, and accept a scalar tensor for each float in its batch.
         limits_descent: Whether the trainer may set a descent limit in `normalizer`, which is the actor's.
@@ -207,6 +211,7 @@ class Algorithm(Composite, ABC):
 
     parts: tuple[str, ...] = ("random",)
     values: tuple[str, ...] = ("updates",)
+    round = 1
     graphable = False
     limits_descent = True
 

@@ -4,15 +4,16 @@ Its critic learns in-sample, as any off-policy method's does during `algo.offlin
 it goes on with the same updates as its replay grows.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from embodied.algorithms.balance import Balance
 from embodied.algorithms.base import Clock, Context, Metrics, Requirements
 from embodied.algorithms.cloning import cloning_loss, with_cloning_noise
+from embodied.algorithms.objectives import advantage_weights
 from embodied.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyBatch, OffPolicyConfig
 from embodied.buffers.batch import Batch
 from embodied.buffers.mixer import DataMixer, Mix
@@ -25,8 +26,6 @@ from embodied_policies.actor import Actor
 from embodied_policies.config import Few
 from embodied_policies.heads import best_of
 from embodied_policies.observations import Observations, batch_size
-
-LARGEST_WEIGHT = 100.0
 
 
 @register("algo", "iql")
@@ -43,6 +42,8 @@ class IQLConfig(OffPolicyConfig):
     actor_learning_rate: Positive = 5e-4
     beta: NonNegative = 3.0
     """A chunk is cloned with the weight exp(β × its standardised advantage)."""
+    famo2o: bool = False
+    """Let each state have a β of its own, up to twice `beta`, chosen as in FamO2O to maximise the critic."""
     bc_batch: Size = 256
     """Steps in each update of the actor."""
     best_of: Few = 1
@@ -68,6 +69,11 @@ class IQL(OffPolicyAlgorithm[IQLConfig]):
         super().__init__(config, context, ema)
         self.actor_state = TrainState(self.actor.sampler, config.actor_learning_rate, 1.0, ema.sampler)
         self.ema = best_of(ema, self.target_critic, config.best_of)
+        self.balance = None
+        if config.famo2o:
+            actions = self.chunk * len(ema.spec.actions)
+            self.balance = Balance(config.beta, ema.condition_size, actions, self.random.device)
+            self.parts += ("balance",)
 
     def policy(self) -> Actor:
         return frozen_copy(self.ema)
@@ -83,19 +89,22 @@ class IQL(OffPolicyAlgorithm[IQLConfig]):
 
     def sample_actor(self, buffer: DataMixer, random: Random, mix: Mix) -> dict[str, Batch]:
         steps = buffer.sample(self.config.bc_batch, random, self.actor.config.predicted, mix=Mix(mix.demos))
-        return {"steps": with_cloning_noise(steps, random)}
+        steps = with_cloning_noise(steps, random)
+        return {"steps": steps.with_extras(share=random.uniform(steps.size)) if self.balance else steps}
 
     def actor_gradients(self, batch: OffPolicyBatch, data: Mapping[str, Batch]) -> Metrics:
         steps = data["steps"]
         with torch.no_grad():
             chunk = self.normalizer.normalize_actions(steps.action[:, : self.chunk], steps.obs)
-            value = self.target_critic(self.encode(steps.obs), chunk).mean(0)
-            advantage = value - self.in_sample_value(steps.obs)
-        loss = cloning_loss(self.actor, steps, advantage_weights(advantage, self.config.beta))
-        return {"bc_loss": loss.detach(), "actor_gradient_norm": self.actor_state.backward(loss)}
-
-
-def advantage_weights(advantage: Tensor, beta: float) -> Tensor:
-    """Return exp(β·A), with A standardised over the batch so that one β suits every task."""
-    standard = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-    return (beta * standard).clamp(max=math.log(LARGEST_WEIGHT)).exp()
+            state = self.encode(steps.obs)
+            advantage = self.target_critic(state, chunk).mean(0) - self.in_sample_value(steps.obs)
+        beta: float | Tensor = self.config.beta
+        metrics = {}
+        if self.balance is not None:
+            share = steps.extras["share"]
+            beta = self.balance.learn(
+                state, chunk, advantage, share, lambda own: self.target_value(state, own)
+            )
+            metrics["beta"] = beta.mean()
+        loss = cloning_loss(self.actor, steps, advantage_weights(advantage, beta))
+        return {"bc_loss": loss.detach(), "actor_gradient_norm": self.actor_state.backward(loss)} | metrics

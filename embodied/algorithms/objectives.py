@@ -1,9 +1,13 @@
 """Advantages, likelihood ratios and losses, as plain functions of tensors."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from embodied_policies.samplers.base import Chain
+
+LARGEST_WEIGHT = 100.0
 
 
 def mean_advantage(values: Tensor) -> Tensor:
@@ -16,6 +20,25 @@ def conservative_advantage(values: Tensor) -> Tensor:
     """Centre each critic on its own, then take the advantage nearest zero, or zero if signs disagree."""
     lowest, highest = (values - values.mean(2, keepdim=True)).aminmax(dim=0)
     return lowest.clamp(min=0) + highest.clamp(max=0)
+
+
+def advantage_weights(advantage: Tensor, beta: float | Tensor) -> Tensor:
+    """Return exp(β·A), with A standardised over the batch so that one β suits every task."""
+    standard = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+    return (beta * standard).clamp(max=math.log(LARGEST_WEIGHT)).exp()
+
+
+def calibrated_gap(proposed: Tensor, taken: Tensor, returns: Tensor) -> Tensor:
+    """Return Cal-QL's penalty: how much more the critics value the policy's chunks than those in the data.
+
+    A value is not pushed below the return that was seen from its state.
+
+    Args:
+        proposed: The values of the policy's chunks, (critics, B, samples).
+        taken: Those of the data's, (critics, B).
+        returns: The discounted return that followed in the data, (B,).
+    """
+    return proposed.maximum(returns[:, None]).mean() - taken.mean()
 
 
 def step_log_ratio(new: Chain, old: Chain) -> Tensor:

@@ -21,7 +21,7 @@ from embodied.algorithms.base import (
 from embodied.algorithms.dynamics import Dynamics
 from embodied.algorithms.objectives import expectile_loss
 from embodied.buffers.batch import Batch, Trajectory, episode_observations
-from embodied.buffers.mixer import DataMixer, Mix
+from embodied.buffers.mixer import DataMixer, Drawn, Mix
 from embodied.buffers.replay import Annotation, Layout, ReplayBuffer
 from embodied.buffers.task_mixer import TaskMixer
 from embodied.utils.optim import TrainState, compounded, cosine_decay, ema_rate, frozen_copy
@@ -39,6 +39,7 @@ PRIVILEGED = "$privileged"  # the observation in replay that holds the task's st
 # A critic with a dynamics model would know each episode by its start, and learn its outcome by heart. So its
 # inputs get this much noise, and this weight on a group lasso makes it ignore those that it can do without.
 STATE_NOISE, SPARSITY = 0.2, 0.005
+CRITIC_FIRST = 0.25  # the share of the updates on logs that comes before the actor's first
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,9 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
 
     Attributes:
         annotation: One more observation for replay to compute and keep.
+        critic_size: How many values `critic_inputs` gives.
         bounded: Whether TD targets are clipped to what the rewards alone can add up to.
-        round: How many updates one batch holds. With several, the actor may ask only `target_critic`.
+        round: With several updates in one batch, the actor may ask only `target_critic`.
     """
 
     parts: tuple[str, ...] = ("critic_state", "random")
@@ -157,7 +159,6 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
     actor_state: TrainState
     annotation: Annotation | None = None
     bounded = True
-    round = 1
 
     def __init__(self, config: C, context: Context, actor: Actor, dynamics: bool = False) -> None:
         super().__init__(context, actor)
@@ -169,6 +170,7 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         if (privileged := context.privileged) is not None:
             inputs = privileged.size
             self.annotation = Annotation(PRIVILEGED, inputs, lambda episode: _normalized(privileged, episode))
+        self.critic_size = inputs
         scale, device = 0.5 / (1 - config.gamma), self.random.device
         actions = self.chunk * len(actor.spec.actions)
         self.critic = CriticEnsemble(config.critic, inputs + (0 if dynamics else actions), scale).to(device)
@@ -200,6 +202,14 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         """Draw any noise that `next_value` needs for `count` rows. It becomes the batch's extras."""
         return {}
 
+    def critic_extras(self, buffer: DataMixer, drawn: Drawn, random: Random) -> dict[str, Tensor]:
+        """Return anything else that `critic_penalty` needs for the rows that were drawn."""
+        return {}
+
+    def critic_penalty(self, steps: Batch, rows: slice, inputs: Tensor, values: Tensor) -> Tensor | None:
+        """Return anything to add to a Q function's loss, given its `values` of these rows of the batch."""
+        return None
+
     def sample_actor(self, buffer: DataMixer, random: Random, mix: Mix) -> dict[str, Batch]:
         """Draw the actor's batches and their noise. By default there is one, `states`, with no actions."""
         return {"states": buffer.sample(self.config.critic_batch, random, mix=mix)}
@@ -211,7 +221,7 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         if config.requirements.demo_outcomes:
             demos = [self.context.reward.label(episode) for episode in demos]
         replayed = demos if config.demos_in_replay else []
-        steps = self.context.steps + inputs.overrun
+        steps = self.context.steps + inputs.overrun + inputs.logged
         most_rows = 2 * (steps + 1) + sum(
             len(episode) + 1 for episode in replayed
         )  # if each step is an episode
@@ -239,6 +249,8 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         config = self.config
         if clock.offline:
             mix, count, actor_learns = Mix(demos=1.0), 1, config.requirements.learns_offline
+        elif clock.from_logs:
+            mix, count, actor_learns = config.mix, self.round, clock.progress >= CRITIC_FIRST
         else:
             mix, count, actor_learns = config.mix, self.round, self.updates >= self._warmup(clock.total)[1]
             self.updates += count
@@ -263,7 +275,8 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
             after = self.critic_inputs(first.next_obs)
             batch = batch.with_extras(after=after, earned=first.reward, blur=random.normal(*after.shape))
         members = random.permutation(self.config.critic.members)[:2]
-        return batch.with_extras(members=members, **self.critic_noise(count, random))
+        extras = self.critic_noise(count, random) | self.critic_extras(buffer, drawn, random)
+        return batch.with_extras(members=members, **extras)
 
     # Updating.
 
@@ -293,9 +306,10 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         for index in range(count):
             if index:
                 self.critic_state.step(batch.rate_factor)
-            rows, penalty = slice(index, None, count), None
+            rows = slice(index, None, count)
             if self.dynamics is None:
                 values = self.critic(inputs[rows], chunk[rows])
+                penalty = self.critic_penalty(steps, rows, inputs[rows], values)
             else:
                 after, earned, blur = (steps.extras[name][rows] for name in ("after", "earned", "blur"))
                 metrics["dynamics_loss"] = self.dynamics.learn(

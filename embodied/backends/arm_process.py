@@ -1,8 +1,9 @@
 """The process that drives the arm during `train robot=`, so that nothing the learner does can hold it up.
 
 It reads commands from one pipe and writes replies to another, as lines of JSON. `allow` lets it practise up
-to a total of env steps, and `play` asks for one episode of a bundle. When the learner has gone, it finishes
-its episode, writes that to the journal, and leaves the arm held.
+to a total of env steps, `play` asks for one episode of a bundle, `correct` gives the reward models'
+corrections, `hold` is answered once the arm is between episodes, and `ask` puts a question to the operator.
+When the learner has gone, it finishes its episode, writes that to the journal, and leaves the arm held.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,7 +26,8 @@ from embodied.backends.config import BackendConfig
 from embodied.backends.replica import load_weights, make_replica
 from embodied.backends.robot_session import RobotSession
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.stored import load_reward
+from embodied.rewards.model import Cost
+from embodied.rewards.stored import load_reward, of_each_task
 from embodied.runs.checkpoint import episode_state, save_checkpoint
 from embodied.runs.folder import BASE, REWARD, exclusive
 from embodied.runs.journal import Journal
@@ -35,6 +38,7 @@ from embodied_core.errors import DivergenceError, Fault, Stopped, UserError
 from embodied_core.policy import PolicyInfo
 from embodied_core.settings import parse
 from embodied_core.spec import Array
+from embodied_envs.members import members_of
 from embodied_policies.actor import Actor
 from embodied_policies.bundle import Bundle, load_policy
 from embodied_policies.policy import Policy, describe
@@ -99,14 +103,16 @@ class Practice:
     ) -> None:
         self._folder, self._seed, self._operator = folder, config.seed, operator
         base, journal = Bundle.load(folder / BASE), Journal(folder / EPISODES)
-        self._reward_model = None
+        self._reward_models = {}
         if isinstance(config.reward, LearnedConfig):
-            self._reward_model = load_reward(dataclasses.replace(config.reward, path=str(folder / REWARD)))
+            kept = dataclasses.replace(config.reward, path=str(folder / REWARD))
+            each = of_each_task(kept, list(members_of(config.task)))
+            self._reward_models = {name: load_reward(own) for name, own in each.items()}
         self._algorithm = make_replica(config, base.actor, f"arm from {len(journal)}")
         self._policy = ExploringPolicy(self._algorithm, self._algorithm.policy(), base.info)
-        self._journal, self._stops = journal, 0
+        self._journal, self._stops, self._resets = journal, 0, 0
         self._steps = sum(len(journal.read(index)[0]) for index in range(len(journal)))
-        self._session = RobotSession(config, base.info, self._reward_model, operator, stack)
+        self._session = RobotSession(config, base.info, self._reward_models, operator, stack)
 
     def serve(self, commands: Commands) -> None:
         """Carry out commands until None comes. Between them, practise for as many steps as are allowed."""
@@ -122,16 +128,25 @@ class Practice:
                 return
             if "allow" in command:
                 allowed = command["allow"]
+            elif "correct" in command:
+                for name, correction in command["correct"].items():
+                    self._reward_models[name].correction = torch.tensor(correction)
+            elif "hold" in command:
+                self._operator.reply(held=True)
+            elif "ask" in command:
+                self._operator.reply(answer=self._operator.wait(command["ask"]))
             else:
                 self._evaluate(command["play"], command["seed"], command["test"])
 
     def _evaluate(self, bundle: str, seed: int, test: bool) -> None:
-        policy = load_policy(bundle)
+        policy, robot = load_policy(bundle), self._session.env.robot
+        began = robot.seconds
         episode: Episode | None = None
         while episode is None:
             episode = self._session.episode(policy, seed, assisted=False, test=test)
         save_checkpoint(self._folder / PLAYED, episode_state(episode, with_images=False))
-        self._operator.reply(played=seed, reward_cost=self._reward_model.cost if self._reward_model else ())
+        cost = reduce(Cost.plus, (model.cost for model in self._reward_models.values()), Cost())
+        self._operator.reply(played=seed, reward_cost=cost, seconds=robot.seconds - began)
 
     def _practise(self) -> None:
         robot, journal = self._session.env.robot, self._journal
@@ -142,7 +157,9 @@ class Practice:
         if episode is None:
             return
         stops = sum(event["kind"] == "stop" for event in robot.events)
+        resets = 0 if self._session.turns is None else self._session.turns.resets
         notes = {
+            "resets": resets - self._resets,
             "version": self._algorithm.updates,
             "slowest_step_ms": 1000 * max(self._session.intervals, default=0.0),
             "stops": stops - self._stops,
@@ -150,7 +167,7 @@ class Practice:
         }
         observer = dataclasses.replace(self._algorithm.observer, stride=1)  # a person may step in at any time
         journal.add(observer.encoded(episode), notes)
-        self._steps, self._stops = self._steps + len(episode), stops
+        self._steps, self._stops, self._resets = self._steps + len(episode), stops, resets
         self._operator.reply(practised=len(journal))
 
 

@@ -10,6 +10,7 @@ from embodied.rewards.config import LearnedConfig
 from embodied.rewards.learned import EpisodeRewards
 from embodied.rewards.model import RewardModel
 from embodied_core.episode import Episode
+from embodied_core.errors import Fault, SensorLost, UserError
 from embodied_core.images import resized, squared
 from embodied_core.spec import Array, Camera
 from embodied_robot.env import RobotEnv
@@ -24,6 +25,9 @@ class AsyncReward:
         reward_model: The learned reward.
         gamma: The discount.
         thread: An executor with one worker, so that steps are scored in order.
+
+    Attributes:
+        lost: Why the model cannot answer, as when its endpoint is down.
     """
 
     def __init__(
@@ -37,10 +41,11 @@ class AsyncReward:
         self._frames: list[Array] = []
         self._steps: list[Future[tuple[float, bool]]] = []
         self._true_success = False
+        self.lost: str | None = None
 
     def begin(self) -> None:
         """Take the episode's first frame."""
-        self._grab_frame()
+        self._frames.append(reward_frame(self._env, self._reward_model.config))
         self._rewards = EpisodeRewards(
             self._reward_model, self._env.time_limit, self._gamma, self._frames.__getitem__
         )
@@ -48,14 +53,24 @@ class AsyncReward:
     def after_step(self, recorder: EpisodeRecorder) -> None:
         """Queue the latest step for scoring, and end the episode if any so far was a success."""
         env = self._env
-        self._grab_frame()
+        self._frames.append(reward_frame(env, self._reward_model.config))
         step = len(recorder.actions)
         self._true_success |= bool(env.outcome[0])
-        self._steps.append(self._thread.submit(self._rewards.step, step, step >= env.time_limit))
+        self._steps.append(self._thread.submit(self._score, step, step >= env.time_limit))
         if env.robot.link.driver["lockstep"]:  # simulated time waits for the model
             self._steps[-1].result()
         if any(future.done() and future.result()[1] for future in self._steps):
             recorder.terminated = recorder.success = True
+        elif self.lost is not None:
+            raise SensorLost(self.lost)
+
+    def _score(self, step: int, last: bool) -> tuple[float, bool]:
+        """Return a step's reward and success. Once the model is lost, it abstains."""
+        try:
+            return (-1.0, False) if self.lost else self._rewards.step(step, last)
+        except (Fault, UserError) as error:
+            self.lost = f"The reward model is lost. {error}"
+            return -1.0, False
 
     def label(self, episode: Episode, ended: bool, stopped: bool) -> Episode:
         """Return the episode with the model's rewards, cut at its first success.
@@ -70,7 +85,7 @@ class AsyncReward:
         length = found[0] if found and not stopped else len(episode)
         rewards = np.array([*(reward for reward, _ in results), -1.0][:length], np.float32)
         success = bool(episode.success) if ended else bool(found)
-        if ended and not (found and success):
+        if overruled := ended and not (found and success):
             rewards[-1] = 0.0 if success else -1 / (1 - self._gamma)
         known = None if self._env.outcome[0] is None else self._true_success
         return dataclasses.replace(
@@ -80,12 +95,13 @@ class AsyncReward:
             terminated=ended or success,
             true_success=known,
             true_return=float(self._true_success),
+            judged=None if overruled or stopped else self._rewards.judged(length),
         )
 
-    def _grab_frame(self) -> None:
-        config = self._reward_model.config
-        image = self._env.robot.cameras[config.camera or ""].latest().image
-        if self._env.view.task is not None:  # the model was fitted on the square images that our tasks render
-            self._frames.append(resized(image, Camera(config.image_size, config.image_size)))
-        else:
-            self._frames.append(squared(image, config.image_size))
+
+def reward_frame(env: RobotEnv, config: LearnedConfig) -> Array:
+    """Return the latest frame of a reward's camera, at the size that its model takes."""
+    image = env.robot.cameras[config.camera or ""].latest().image
+    if env.view.task is not None:  # the model was fitted on the square images that our tasks render
+        return resized(image, Camera(config.image_size, config.image_size))
+    return squared(image, config.image_size)

@@ -1,6 +1,11 @@
 """The interface of a backend, and the local one: episodes played in this process."""
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
 
 from embodied.backends.config import BackendConfig
 from embodied.rewards.config import LearnedConfig
@@ -15,6 +20,9 @@ from embodied_core.episode import Episode
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
 from embodied_policies.policy import play
+from embodied_robot.operator import Operator
+
+POLL_SECONDS = 0.1
 
 
 class RolloutBackend:
@@ -63,6 +71,28 @@ class RolloutBackend:
     def validate(self, actor: Actor, seeds: Sequence[int], then: Callable[[list[Episode]], None]) -> None:
         """Play validation episodes and call `then` with them: perhaps later, but before `settle` returns."""
         then(self.run.gather(self.play(actor, seeds, test=False)))
+
+    def correct_rewards(self, corrections: Mapping[str, Tensor]) -> None:
+        """Send each task's reward model's new `correction` to any copy of it in another process."""
+
+    def hold(self) -> None:
+        """Wait until nothing moves, before a person is asked a question."""
+
+    def ask(self, question: str) -> str:
+        """Ask the person at the terminal, and return the line that they type."""
+        self.run.progress.say(question)
+        while (line := self._operator.line(timeout=0)) is None:
+            self.run.poll()
+            time.sleep(POLL_SECONDS)
+        return line
+
+    @cached_property
+    def _operator(self) -> Operator:
+        return Operator()
+
+    def summary(self) -> dict[str, Any]:
+        """Return anything of its own for summary.json."""
+        return {}
 
     def settle(self) -> None:
         """Wait for any validation that is under way."""

@@ -12,6 +12,7 @@ from embodied_robot.config import RobotConfig
 from embodied_robot.teleop.base import TeleopConfig
 
 Actors = Annotated[int, Range(1, 1024)]
+UNDO = "undo"  # the `practice.reset` at which a task and its undoing take turns
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,14 @@ class PracticeConfig:
     """The settings of training on an arm."""
 
     reset: str = "prompt"
-    """How the scene is put back: `prompt` asks the operator, `script` does not, and a run or bundle plays."""
+    """How the scene is put back: `prompt` asks the operator, `script` does not, and a run or bundle plays.
+
+    With `undo`, the policy takes turns at a task's two goals, each of which sets the scene for the other.
+    """
+    patience: Count = 20
+    """With `undo`, how many failures in a row mean that it is stuck, and a person is called."""
+    retries: Annotated[int, Range(0, 10)] = 0
+    """With `undo`, how many stops for force or load in a row the arm resumes from without asking."""
     success: Literal["task", "operator"] = "task"
     """What tells of success where no learned reward does. `operator` is the y key, and needs a terminal."""
     lead: Count = 1000
@@ -73,3 +81,4 @@ class BackendConfig:
     practice: PracticeConfig
     confirm: bool
     keeps_frames: bool = False  # whether the image encoder learns from them
+    from_practice: bool = False  # whether an arm's practice stands in for validation

@@ -5,11 +5,13 @@ import functools
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from embodied.backends.base import RolloutBackend
 from embodied.backends.config import BackendConfig, RayConfig
@@ -17,7 +19,7 @@ from embodied.backends.ray_workers import RemoteReward, RewardWorker, RolloutWor
 from embodied.backends.replica import pack_folder, pack_weights
 from embodied.buffers.batch import Trajectory
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.model import RewardModel
+from embodied.rewards.model import Check, RewardModel
 from embodied.rollout.collector import Collector, Explorer
 from embodied.rollout.curriculum import ReverseCurriculum
 from embodied.rollout.observer import Observer
@@ -123,7 +125,7 @@ class RayBackend(RolloutBackend):
             kind = ray.remote(RewardWorker).options(num_cpus=1, max_restarts=-1, max_task_retries=-1)
             self._model = model = kind.remote(settings, pack_folder(run.folder / REWARD))
             remote = RemoteReward(
-                settings, reward_model.threshold, reward_model.guides, functools.partial(_score, model)
+                settings, reward_model.threshold, reward_model.guides, functools.partial(_check, model)
             )
         self.setup = dataclasses.asdict(self.config), ray.put(pack_folder(run.folder / BASE)), remote
         self.workers = [Worker(self, "collector") for _ in range(self.runtime.collectors)]
@@ -139,6 +141,9 @@ class RayBackend(RolloutBackend):
             self._waiting.append((pack_folder(Path(folder, "policy")), list(seeds), then))
         self._pending += 1
         self._dispatch()
+
+    def correct_rewards(self, corrections: Mapping[str, Tensor]) -> None:
+        self._model.correct.remote(corrections[""])
 
     def settle(self) -> None:
         """Wait for any validation that is under way, and end the collectors and the evaluators."""
@@ -255,14 +260,14 @@ class RayCollector(Composite):
                 )
 
 
-def _score(model: Any, frames: Any) -> float | None:
+def _check(model: Any, frames: Any) -> Check | None:
     import ray
 
     try:
-        score: float | None = ray.get(model.score.remote(frames))
+        check: Check | None = ray.get(model.check.remote(frames))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
-    return score
+    return check
 
 
 def _episodes(answer: bytes) -> list[Episode]:

@@ -17,7 +17,7 @@ from embodied.backends.config import BackendConfig
 from embodied.backends.replica import load_weights, make_replica, unpack_folder
 from embodied.rewards.config import LearnedConfig
 from embodied.rewards.learned import LearnedRewardTask
-from embodied.rewards.model import Clip, Cost, RewardModel
+from embodied.rewards.model import Check, Clip, Cost, RewardModel
 from embodied.rewards.stored import load_reward
 from embodied.rollout.batched import play_batched
 from embodied.rollout.collector import LocalCollector
@@ -37,7 +37,7 @@ class RemoteReward(NamedTuple):
     settings: dict[str, Any]
     threshold: float
     guides: Literal["not", "potential", "cost"]
-    score: Callable[[list[Array]], float | None]
+    check: Callable[[list[Array]], Check | None]
 
 
 class RemoteRewardModel(RewardModel[LearnedConfig]):
@@ -45,10 +45,13 @@ class RemoteRewardModel(RewardModel[LearnedConfig]):
 
     def __init__(self, remote: RemoteReward) -> None:
         super().__init__(parse(LearnedConfig, remote.settings))
-        self.threshold, self.guides, self._score = remote.threshold, remote.guides, remote.score
+        self.threshold, self.guides, self._check = remote.threshold, remote.guides, remote.check
+
+    def check(self, clip: Clip) -> Check | None:
+        return self._check(clip.frames)
 
     def score(self, clip: Clip) -> float | None:
-        return self._score(clip.frames)
+        return None if (check := self.check(clip)) is None else check.score
 
 
 class RewardWorker:
@@ -65,14 +68,18 @@ class RewardWorker:
     def _empty_slot(self, digest: int) -> list[Tensor]:
         return []
 
-    def score(self, frames: list[Array]) -> float | None:
+    def correct(self, correction: Tensor) -> None:
+        """Take the `correction` of the learner's refitted model."""
+        self._reward_model.correction = correction
+
+    def check(self, frames: list[Array]) -> Check | None:
         """Score an episode's frames so far. Those that were embedded before are not embedded again."""
         slots = [self._features(hash(np.ascontiguousarray(frame).tobytes())) for frame in frames]
         known = {index: slot[0] for index, slot in enumerate(slots) if slot}
-        score = self._reward_model.verdict(Clip(frames, known))
+        check = self._reward_model.check(Clip(frames, known))
         for index, features in known.items():
             slots[index][:] = [features]
-        return score
+        return check
 
     def cost(self) -> Cost:
         """Return what scoring has cost so far."""

@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,6 +32,24 @@ class Mix(NamedTuple):
 
 
 UNIFORM = Mix()
+Drawn: TypeAlias = list[tuple[ReplayBuffer, Array]]
+"""Steps that were drawn, as the rows of each buffer that gave any."""
+
+
+class Stored(NamedTuple):
+    """Where an episode lies in replay, and how it ends there.
+
+    Attributes:
+        first: Its first row.
+        length: How many steps were stored.
+        good_steps: How many of them count as a success's, which is none for a failure.
+        task: Which of several tasks it was, or empty text.
+    """
+
+    first: int
+    length: int
+    good_steps: int
+    task: str
 
 
 class DataMixer(Composite):
@@ -42,7 +60,12 @@ class DataMixer(Composite):
         demos: The demonstrations. If it has room left, interventions are added to it.
         gamma: The discount for each step of a return.
         success_window: How many of the latest successful steps count as recent.
+
+    Attributes:
+        latest: The episode that was added last or, if a person took over in it, its last part.
     """
+
+    latest: Stored
 
     parts: tuple[str, ...] = ("replay",)
     values: tuple[str, ...] = ("successes", "failures", "good_steps")
@@ -76,20 +99,36 @@ class DataMixer(Composite):
             self._store(episode if len(cuts) == 2 else episode.part(start, stop))
 
     def _store(self, episode: Episode) -> None:
-        rows = self.replay.add(episode)
-        if episode.success:
-            self.good_steps += len(episode)
-            self._remember_success(episode, rows)
+        rows, steps = self.replay.add(episode), len(episode)
+        self.latest = Stored(rows.start, steps, steps if episode.success else 0, episode.task or "")
+        self._remember(self.latest, rows)
+        self._forget(Stored(0, self.replay.written - self.replay.capacity, 0, ""))
+
+    def holds(self, stored: Stored) -> bool:
+        """Say whether all of an episode is still in replay."""
+        return stored.first >= self.replay.written - self.replay.capacity
+
+    def relabel(self, stored: Stored, rewards: Array, success: bool, terminated: bool) -> Stored:
+        """Give an episode that it `holds` new rewards and a new outcome. With fewer rewards, it is cut."""
+        rows = self.replay.relabel(stored.first, stored.length, rewards, terminated)
+        if (now := stored._replace(good_steps=len(rewards) if success else 0)) != stored:
+            self._forget(stored)
+            self._remember(now, rows)
+        return now
+
+    def _remember(self, stored: Stored, rows: range) -> None:
+        self.good_steps += stored.good_steps
+        if stored.good_steps:
+            self._remember_success(stored, rows)
         else:
-            self.failures = np.append(self.failures, rows)[-FAILURE_WINDOW // rows.step :]
-        self._forget_before(self.replay.written - self.replay.capacity)
+            self.failures = latest_rows(self.failures, rows, FAILURE_WINDOW)
 
-    def _remember_success(self, episode: Episode, rows: range) -> None:
-        self.successes = np.append(self.successes, rows)[-math.ceil(self._success_window / rows.step) :]
+    def _remember_success(self, stored: Stored, rows: range) -> None:
+        self.successes = latest_rows(self.successes, rows, self._success_window)
 
-    def _forget_before(self, oldest: int) -> None:
-        self.successes = self.successes[self.successes >= oldest]
-        self.failures = self.failures[self.failures >= oldest]
+    def _forget(self, stored: Stored) -> None:
+        self.good_steps -= stored.good_steps
+        self.successes, self.failures = without(self.successes, stored), without(self.failures, stored)
 
     def sample(
         self, count: int, random: Random, chunk: int = 0, n_steps: int = 0, mix: Mix = UNIFORM
@@ -97,15 +136,15 @@ class DataMixer(Composite):
         """Draw `count` steps, each with the next `chunk` actions and its return over `n_steps` steps."""
         return self.batch(self.draw(count, random, mix), chunk, n_steps)
 
-    def draw(self, count: int, random: Random, mix: Mix) -> list[tuple[ReplayBuffer, Array]]:
-        """Draw `count` steps, as the rows of each buffer that gives any."""
+    def draw(self, count: int, random: Random, mix: Mix) -> Drawn:
+        """Draw `count` steps."""
         from_demos = round(count * mix.demos) if len(self.demos) else 0
         drawn = [(self.demos, self.demos.draw(from_demos, random))] if from_demos else []
         if from_demos < count:
             drawn.append((self.replay, self._draw_replay(count - from_demos, random, mix)))
         return drawn
 
-    def batch(self, drawn: list[tuple[ReplayBuffer, Array]], chunk: int, n_steps: int) -> Batch:
+    def batch(self, drawn: Drawn, chunk: int, n_steps: int) -> Batch:
         """Return steps from `draw`, each with its next `chunk` actions and its return over `n_steps`."""
         parts = [buffer.steps(rows, chunk, n_steps, self.gamma) for buffer, rows in drawn]
         return self.replay.layout.batch(parts)
@@ -142,6 +181,16 @@ class DataMixer(Composite):
             return 0.0
         failed = len(self.failures) * self.replay.layout.stride
         return max(1 - failed / (self.replay.written - int(self.failures[0])), 0.0)
+
+
+def latest_rows(rows: Array, more: range, steps: int) -> Array:
+    """Return the latest of `rows` and `more` together, in order, as many as stand for `steps` steps."""
+    return np.sort(np.append(rows, more), kind="stable")[-math.ceil(steps / more.step) :]
+
+
+def without(rows: Array, stored: Stored) -> Array:
+    """Return the rows that are not those of an episode."""
+    return np.asarray(rows[(rows < stored.first) | (rows >= stored.first + stored.length)])
 
 
 def pick(rows: Array, count: int, random: Random) -> Array:

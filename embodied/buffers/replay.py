@@ -148,6 +148,21 @@ class ReplayBuffer:
         self.written += steps + 1
         return range(self.written - steps - 1, self.written - 1, layout.stride)
 
+    def relabel(self, first: int, length: int, rewards: Array, terminated: bool) -> range:
+        """Rewrite a stored episode's rewards and ending, and return the rows that can now be drawn.
+
+        Args:
+            first: Its first row.
+            length: How many steps of it were stored.
+            rewards: Its new rewards. With fewer than `length` it ends sooner, and the rest is not drawn.
+            terminated: Whether it then ends in a terminal state.
+        """
+        rows, steps = np.arange(first, first + length + 1) % self.capacity, len(rewards)
+        self._columns["reward"][rows] = np.pad(rewards, (0, length + 1 - steps))
+        self._columns["steps_left"][rows] = (steps - np.arange(length + 1)).clip(min=0)
+        self._columns["terminated"][rows] = terminated
+        return range(first, first + steps, self.layout.stride)
+
     def sample(self, count: int, random: Random, chunk: int) -> Batch:
         """Draw `count` steps uniformly, each with the next `chunk` actions."""
         return self.batch(self.draw(count, random), chunk)

@@ -1,12 +1,11 @@
 """A `DataMixer` for several tasks, in which the tasks that succeed often cannot crowd out the others."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from embodied.buffers.batch import Batch
-from embodied.buffers.mixer import DataMixer, pick
+from embodied.buffers.mixer import DataMixer, Stored, latest_rows, pick, without
 from embodied.buffers.replay import ReplayBuffer
 from embodied.utils.seeding import Random
 from embodied_core.episode import Episode
@@ -44,16 +43,19 @@ class TaskMixer(DataMixer):
             rows.setdefault(episode.task or "", []).extend(own)
         self._demo_rows = {task: np.array(own) for task, own in rows.items()}
 
-    def _remember_success(self, episode: Episode, rows: range) -> None:
-        task = episode.task or ""
-        self.task_good_steps[task] = self.task_good_steps.get(task, 0) + len(episode)
-        recent = np.append(self.task_successes.get(task, NO_ROWS), rows)
-        self.task_successes[task] = recent[-math.ceil(self._success_window / rows.step) :]
+    def _remember_success(self, stored: Stored, rows: range) -> None:
+        task = stored.task
+        self.task_good_steps[task] = self.task_good_steps.get(task, 0) + stored.good_steps
+        self.task_successes[task] = latest_rows(
+            self.task_successes.get(task, NO_ROWS), rows, self._success_window
+        )
         self.successes = np.concatenate([self.task_successes[name] for name in sorted(self.task_successes)])
 
-    def _forget_before(self, oldest: int) -> None:
-        super()._forget_before(oldest)
-        self.task_successes = {task: rows[rows >= oldest] for task, rows in self.task_successes.items()}
+    def _forget(self, stored: Stored) -> None:
+        super()._forget(stored)
+        if stored.good_steps:
+            self.task_good_steps[stored.task] -= stored.good_steps
+        self.task_successes = {task: without(rows, stored) for task, rows in self.task_successes.items()}
 
     def sample_successes(self, count: int, random: Random, chunk: int) -> Batch | None:
         """Draw steps worth cloning. A task's successes take the place of its demonstrations as they grow."""

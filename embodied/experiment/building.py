@@ -2,23 +2,34 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 from typing import cast
 
 import torch
 
-from embodied.algorithms.base import Algorithm, BufferInputs, Context
+from embodied.algorithms.base import Algorithm, Buffer, BufferInputs, Context
 from embodied.algorithms.encoder_learning import EncoderLearning
+from embodied.algorithms.off_policy import OffPolicyAlgorithm
 from embodied.backends.base import RolloutBackend
+from embodied.backends.labeller import Labeller
 from embodied.backends.replica import privileged_normalizer
 from embodied.buffers.batch import episode_observations
 from embodied.buffers.frame_replay import FrameReplay
+from embodied.buffers.mixer import DataMixer
+from embodied.buffers.replay import ReplayBuffer
 from embodied.experiment.cloning import stored_frames
 from embodied.experiment.config import TrainConfig
 from embodied.experiment.demonstrations import Demonstrations
-from embodied.rewards.config import LearnedConfig
+from embodied.experiment.learned_reward import examples_to_refit
+from embodied.experiment.logs import explores_logs
+from embodied.rewards.config import StagesConfig
 from embodied.rewards.learned import LearnedReward, relabelled
-from embodied.rewards.model import RewardModel
+from embodied.rewards.model import RewardModels
+from embodied.rewards.optimism import OptimisticLogs
+from embodied.rewards.refitting import Refitter
+from embodied.rewards.relabelling import Relabeller
+from embodied.rewards.stages import StageReward
 from embodied.rewards.task import DenseReward, ScaledReward, SuccessReward, TaskReward
 from embodied.rollout.curriculum import ReverseCurriculum
 from embodied.rollout.scores import Scores
@@ -28,7 +39,8 @@ from embodied.training.trainer import Schedule, Trainer
 from embodied.utils.parallel import Parallel
 from embodied.utils.seeding import Random, seeded_weights
 from embodied_core.episode import Episode
-from embodied_core.spec import Spec
+from embodied_core.errors import UserError
+from embodied_core.spec import Array, Spec
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
 from embodied_policies.normalizer import Normalizer
@@ -45,8 +57,9 @@ class TrainerBuilder:
         base: The policy to finetune.
         base_episodes: That policy's validation episodes, from which scales are taken.
         demos: The demonstrations.
+        logs: Reads any old logs.
         teacher: The policy to distil, if any.
-        reward_model: The learned reward, if any.
+        reward_models: Any learned reward.
         device: Where to learn.
         parallel: Runs the halves of an update.
     """
@@ -57,8 +70,9 @@ class TrainerBuilder:
     base: Actor
     base_episodes: Sequence[Episode]
     demos: Demonstrations
+    logs: Callable[[], Sequence[Episode]]
     teacher: Actor | None
-    reward_model: RewardModel[LearnedConfig] | None
+    reward_models: RewardModels
     device: torch.device
     parallel: Parallel
 
@@ -82,7 +96,10 @@ class TrainerBuilder:
         )
         with seeded_weights(config.seed, "critic"):
             algorithm = config.algo.build(context)
-        frames = self._frames(algorithm)
+        frames, (logged, unlabelled) = self._frames(algorithm), self._count_logs()
+        has_rewards = logged > 0 and (
+            unlabelled < 1 or bool(self.reward_models) or not self._task.has_success
+        )
         inputs = BufferInputs(
             functools.cache(lambda: self._demos(algorithm, frames)),
             self.run.checkpoint.parent,
@@ -90,6 +107,7 @@ class TrainerBuilder:
             interventions=config.teleop is not None,
             frame_memory=config.encoder.memory,
             several_tasks=bool(self._task.members),
+            logged=logged,
         )
         schedule = Schedule(
             config.steps,
@@ -97,14 +115,71 @@ class TrainerBuilder:
             config.eval.every,
             config.checkpoint.every,
             needs.offline_updates,
-            needs.learns_offline,
+            needs.learns_offline or has_rewards,
+            config.logs.updates // algorithm.round if has_rewards else 0,
         )
         collector = self.backend.collector(algorithm.observer, self._curriculum(algorithm))
         buffer, encoder = algorithm.make_buffer(inputs), None
         if frames is not None:
             random = Random(config.seed, "encoder", self.device)
             encoder = EncoderLearning(config.encoder, algorithm, frames, buffer, inputs, random)
-        return Trainer(algorithm, buffer, collector, schedule, encoder)
+        with seeded_weights(config.seed, "relabeller"):
+            relabeller = self._relabeller(algorithm, buffer, inputs, unlabelled)
+        logs = functools.partial(self._logs, algorithm) if logged else None
+        return Trainer(algorithm, buffer, collector, schedule, encoder, relabeller, logs)
+
+    def _count_logs(self) -> tuple[int, float]:
+        """Return the logs' steps, and the share of their episodes that have no outcome."""
+        if self.config.logs.path is None:
+            return 0, 0
+        steps, unlabelled = self.run.once(
+            "logs", lambda: (sum(map(len, self.logs())), fmean(each.success is None for each in self.logs()))
+        )
+        return steps, unlabelled
+
+    def _logs(self, algorithm: Algorithm) -> Iterator[Episode]:
+        """Yield the logs as the algorithm's observer sees them, with any learned reward's labels."""
+        for episode in self.logs():
+            if self.reward_models:
+                episode = self._judged(episode)
+            encoded = algorithm.observer.encoded(episode)
+            yield encoded if self.backend.config.keeps_frames else dataclasses.replace(encoded, images={})
+
+    def _judged(self, episode: Episode) -> Episode:
+        model = self.reward_models[episode.task or ""]
+        return relabelled(model, episode, self._task.time_limit, self.config.algo.gamma)
+
+    def _relabeller(
+        self, algorithm: Algorithm, buffer: Buffer, inputs: BufferInputs, unlabelled: float
+    ) -> Relabeller | None:
+        """Make whatever learns the reward beside the policy: a model's refits, DrS, or ExPLORe."""
+        config, run, backend = self.config, self.run, self.backend
+        mixer = buffer if isinstance(buffer, DataMixer) else None
+        if models := self.reward_models:
+            if (
+                not config.steps
+                or (examples := examples_to_refit(run, config.seed, models, self.demos)) is None
+            ):
+                return None
+            told = Labeller(run, backend, next(iter(models.values())).config), backend.correct_rewards
+            return Refitter(
+                models, examples, mixer, config.steps, config.algo.gamma, *told, run.progress.warn
+            )
+        explores = unlabelled and self._task.has_success and explores_logs(config)
+        if not (explores or isinstance(config.reward, StagesConfig)):
+            return None
+        if mixer is None or not isinstance(algorithm, OffPolicyAlgorithm):
+            raise UserError(f"algo={config.algo.name} has no replay buffer that a reward could relabel.")
+
+        @torch.no_grad()
+        def states(replay: ReplayBuffer, rows: Array) -> torch.Tensor:
+            return algorithm.critic_inputs(replay.batch(rows, 0).obs).cpu()
+
+        random = Random(config.seed, "relabeller")
+        if isinstance(config.reward, StagesConfig):
+            demos, count = inputs.demos(), config.reward.stages
+            return StageReward(mixer, config.steps, demos, count, states, config.algo.gamma, random)
+        return OptimisticLogs(mixer, config.steps, states, algorithm.critic_size, random)
 
     def _frames(self, algorithm: Algorithm) -> FrameReplay | None:
         """If the image encoder is to learn, let the algorithm keep frames, after the demonstrations'."""
@@ -116,6 +191,8 @@ class TrainerBuilder:
         return FrameReplay(store, encoder, algorithm.observer.stride)
 
     def _curriculum(self, algorithm: Algorithm) -> ReverseCurriculum | None:
+        if not self.base_episodes:
+            return None
         share, scores = self.config.algo.requirements.demo_starts, Scores.of(self.base_episodes)
         if scores.success_rate is None or not (share or scores.per_task):
             return None
@@ -127,8 +204,8 @@ class TrainerBuilder:
 
     def _reward(self) -> TaskReward:
         algo, task = self.config.algo, self._task
-        if self.reward_model is not None:
-            return LearnedReward(algo.gamma, self.reward_model)
+        if self.reward_models:
+            return LearnedReward(algo.gamma, next(iter(self.reward_models.values())))
         if not task.has_success:
             return ScaledReward(algo.gamma, self.base_episodes)
         return DenseReward(algo.gamma) if algo.dense_reward else SuccessReward(algo.gamma, task.progress)
@@ -144,18 +221,17 @@ class TrainerBuilder:
 
     def _demos(self, algorithm: Algorithm, frames: FrameReplay | None) -> Sequence[Episode]:
         """Return the demonstrations with features in place of images, and any learned reward's labels."""
-        episodes, model, algo = self.demos.episodes, self.reward_model, self.config.algo
+        episodes, model = self.demos.episodes, next(iter(self.reward_models.values()), None)
         if frames is not None:
             episodes = frames.demonstrations(episodes)
         elif self.base.spec.cameras:
             encoded = algorithm.observer.encoded
             episodes = self.run.episodes("seen_demos", lambda: list(map(encoded, self.demos.with_images())))
-        if model is None or not algo.requirements.demo_outcomes:
+        if model is None or not self.config.algo.requirements.demo_outcomes:
             return episodes
 
         def labelled() -> list[Episode]:
             pairs = zip(episodes, self.demos.seen_by(model.config), strict=True)
-            filmed = (dataclasses.replace(episode, images=seen.images) for episode, seen in pairs)
-            return [relabelled(model, episode, self._task.time_limit, algo.gamma) for episode in filmed]
+            return [self._judged(dataclasses.replace(episode, images=seen.images)) for episode, seen in pairs]
 
         return self.run.episodes("judged_demos", labelled)

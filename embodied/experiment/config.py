@@ -38,6 +38,22 @@ class EvalConfig:
     """Env steps between validations."""
     tiebreak_episodes: CountOrZero = 150
     """The most further validation episodes that a policy is given at the end, where the choice is close."""
+    from_practice: bool = False
+    """On an arm, judge progress by the latest episodes of practice, and play none for validation."""
+
+
+@dataclass(frozen=True)
+class LogsConfig:
+    """Episodes that were played before this run, which an off-policy method learns from first."""
+
+    path: str | tuple[str, ...] | None = None
+    """A dataset or a list of them, such as a folder that `deploy` wrote. It is read as `demos.` says."""
+    updates: CountOrZero = 3000
+    """Updates on the logs, before any env step."""
+
+    def __post_init__(self) -> None:
+        if self.path == ():
+            raise UserError("logs.path is an empty list.")
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,8 @@ class TrainConfig:
     """The task's own reward, or a learned one."""
     demos: DemosConfig = field(default_factory=DemosConfig)
     """The demonstrations: a dataset, or episodes of the task's scripted expert."""
+    logs: LogsConfig = field(default_factory=LogsConfig)
+    """Old episodes, failures included, to learn from before any new ones."""
     bc: CloningConfig = field(default_factory=CloningConfig)
     """Behaviour cloning."""
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
@@ -129,7 +147,7 @@ class TrainConfig:
     @property
     def finetunes(self) -> bool:
         """Return whether anything is learned after cloning."""
-        return self.steps > 0 or self.algo.requirements.learns_offline
+        return self.steps > 0 or self.algo.requirements.learns_offline or self.logs.path is not None
 
     def stop_for(self, task: Task) -> StopConfig:
         """Return `stop`, with `auto` decided for this task."""

@@ -14,11 +14,10 @@ from embodied.experiment.cloning import Images, cloning_loop, demo_buffer, new_a
 from embodied.experiment.config import TrainConfig
 from embodied.experiment.language import language_for_dataset, with_code_size
 from embodied.experiment.observations import policy_spec
-from embodied.experiment.summary import finish
+from embodied.experiment.summary import UNSCORED, finish
 from embodied.reporting.action_errors import ErrorSection
 from embodied.reporting.saliency import write_saliency
 from embodied.rollout.open_loop import score_open_loop
-from embodied.rollout.scores import Scores
 from embodied.rollout.selection import Selection
 from embodied.runs.folder import BASE, POLICY
 from embodied.training.run import ActiveRun
@@ -40,18 +39,22 @@ HELD_OUT_STEPS, HELD_OUT_FRAMES = 2000, 300  # the most that are scored, without
 
 def require_only_cloning(config: TrainConfig) -> None:
     """Refuse the settings that need a simulator."""
+    if config.logs.path is not None:
+        raise UserError(
+            "With task=none, logs.path improves a policy. Give the one that played them as init=."
+        )
     if config.demos.path is None:
         raise UserError("task=none clones from a dataset. Name one with demos.path=PATH.")
-    if config.steps or config.init is not None:
-        raise UserError("task=none has no simulator to finetune in, so it takes neither steps= nor init=.")
+    if config.steps:
+        raise UserError("task=none has no simulator to finetune in, so it takes no steps=.")
     if isinstance(config.stop.success, float):
         raise UserError("task=none has no simulator to validate in, so it has no use for stop.success.")
     if config.algo.name != TrainConfig(config.task).algo.name:
         raise UserError(
-            f"task=none only clones. algo={config.algo.name} needs a task, on which its policy can be "
-            "checked against the clone before it is shipped."
+            f"task=none only clones. algo={config.algo.name} needs a task, or a policy to improve from its "
+            "logs: init= and logs.path=."
         )
-    if config.reward.learned:
+    if config.reward.name != "task":
         raise UserError("task=none only clones, so it has no use for reward=. See `embodied reward label`.")
 
 
@@ -140,9 +143,7 @@ def clone_dataset(
             write_saliency(run.folder, actor, lambda: filmed[held[0]])
         except UserError as problem:  # as when a resumed run's dataset has moved, which must not cost the run
             run.progress.warn(f"The report has no errors of each action: {problem}")
-    unscored = dict.fromkeys(field.name for field in dataclasses.fields(Scores))
-    results = dict.fromkeys(("base", "last", "final"), unscored) | {
-        "shipped_step": 0,
+    results = UNSCORED | {
         "held_out": {
             "episodes": held,
             "action_error": error,

@@ -60,11 +60,21 @@ class Demonstrations:
         filmed = (film(self._task, each, self._task.task_spec.cameras) for each in self.episodes[len(read) :])
         return map(self._told, itertools.chain(read, filmed))
 
-    def seen_by(self, reward: LearnedConfig) -> Iterator[Episode]:
-        """Yield the episodes with images from a learned reward's camera."""
-        if self._config.path is not None and reward.camera in self._task.task_spec.cameras:
-            return iter(self._read)
-        return filming.filmed(self._task, self.episodes, reward)
+    def seen_by(self, reward: LearnedConfig, member: str | None = None) -> Iterator[Episode]:
+        """Yield the episodes, or those of one `member`, with images from a learned reward's camera."""
+        read = self._has_images_for(reward)
+        own = [each for each in (self._read if read else self.episodes) if member in (None, each.task)]
+        return iter(own) if read else filming.filmed(self._task, own, reward)
+
+    def can_be_seen_by(self, reward: LearnedConfig) -> bool:
+        """Say whether the episodes have a learned reward's images, or can be replayed for them."""
+        replayable = not self._task.name.startswith("none/") and all(
+            e.seed is not None for e in self.episodes
+        )
+        return replayable or self._has_images_for(reward)
+
+    def _has_images_for(self, reward: LearnedConfig) -> bool:
+        return self._config.path is not None and reward.camera in self._task.task_spec.cameras
 
     @cached_property
     def _read(self) -> Sequence[Episode]:

@@ -19,7 +19,7 @@ SETTINGS_USED = "checkpoints/settings.yaml"
 
 EDITABLE = (
     *("device", "precision", "threads", "second_core", "confirm", "eval.episodes", "eval.every"),
-    *("eval.tiebreak_episodes", "stop.*"),
+    *("eval.tiebreak_episodes", "stop.*", "reward.questions", "reward.labeller"),
     *("checkpoint.*", "logger.*", "report.*", "runtime.*", "robot.*", "teleop.*", "practice.*"),
 )
 FIXED = ("runtime.name", "robot.name", "teleop.name")
@@ -28,6 +28,7 @@ PATHS = (
         "init",
         "adapter.dataset",
         "demos.path",
+        "logs.path",
         "algo.teacher",
         "practice.reset",
         "robot.calibration",

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from embodied.backends.config import UNDO
 from embodied.experiment.config import TrainConfig
 from embodied.utils.progress import Progress
 from embodied_core.episode import Episode
@@ -17,10 +18,19 @@ SMALLEST_CODE, SPARE_TASKS, LARGEST_CODE = 16, 8, 64
 
 def require_several_tasks_possible(config: TrainConfig, task: Task) -> None:
     """Refuse what cannot yet be done with several tasks."""
-    if task.members and config.reward.learned:
+    if config.practice.reset == UNDO:
+        if len(task.members) != 2 or not config.task.goals:
+            raise UserError(
+                f"practice.reset={UNDO} needs a task file with two task.goals, each of which undoes the "
+                "other. See docs/practice.md."
+            )
+    elif task.members and config.reward.name != "task":
         raise UserError("A learned reward judges one task. Choose it with task.only=, or use the tasks' own.")
-    if task.members and config.robot is not None:
-        raise UserError(f"An arm practises one task at a time. Choose it, as in task.only={task.members[0]}.")
+    elif task.members and config.robot is not None:
+        raise UserError(
+            f"An arm practises one task at a time. Choose it, as in task.only={task.members[0]}, or practise "
+            f"a task and its undoing with practice.reset={UNDO}."
+        )
 
 
 def language_for_task(config: TrainConfig, task: Task) -> Language | None:

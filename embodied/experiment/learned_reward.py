@@ -1,22 +1,27 @@
-"""A run's learned reward: fitting it once, and watching how it compares with the task's own."""
+"""A run's learned reward: fitting it at first, and watching how it compares with the task's own."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
+from embodied.experiment.config import TrainConfig
 from embodied.experiment.demonstrations import Demonstrations
 from embodied.rewards import filming
 from embodied.rewards.config import LabelledConfig, LearnedConfig
 from embodied.rewards.fitting import fit, needs_fitting
-from embodied.rewards.model import RewardModel
-from embodied.rewards.stored import load_reward, save_reward
-from embodied.runs.folder import (
-    REWARD,
-)
+from embodied.rewards.model import RewardModel, RewardModels
+from embodied.rewards.refitting import Examples, first_examples
+from embodied.rewards.stored import load_reward, of_each_task, save_rewards, stored_settings
+from embodied.runs.folder import REWARD
 from embodied.training.run import ActiveRun
+from embodied.utils.seeding import Random
 from embodied.utils.starts import Starts
 from embodied_core.episode import Episode
+from embodied_core.errors import UserError
+from embodied_core.spec import Array
+from embodied_envs.members import members_of
 from embodied_envs.task import Task
 from embodied_policies.actor import Actor
 from embodied_policies.policy import play
@@ -25,33 +30,79 @@ FIRST_LABELLED_START = 10**7  # beyond any that demonstrations use
 MOST_DISAGREEMENT = 0.2  # the share of episodes on which the two may disagree without a warning
 
 
+def reward_settings(folder: Path, config: TrainConfig) -> dict[str, LearnedConfig]:
+    """Return the settings of each task's reward model, if there are any. A resumed run has its own."""
+    if not isinstance(reward := config.reward, LearnedConfig) or not config.finetunes:
+        return {}
+    names, kept = list(members_of(config.task)), folder / REWARD
+    if len(names) > 1 and reward.goal is not None:
+        raise UserError("With several tasks, each is judged by its own instruction. Leave reward.goal out.")
+    each = of_each_task(dataclasses.replace(reward, path=str(kept)) if kept.exists() else reward, names)
+    return {name: stored_settings(own) for name, own in each.items()}
+
+
 def fitted(
+    run: ActiveRun, seed: int, models: RewardModels, task: Task, demos: Demonstrations, base: Actor
+) -> RewardModels:
+    """Fit the reward models if need be, and return them as read back from the run, as a resumed run will."""
+    folder = run.folder / REWARD
+    if not folder.exists():
+        for name, model in models.items():
+            if needs_fitting(model.config):
+                _fit(run, seed, model, name or None, task, demos, base)
+        save_rewards(models, folder)
+    stored = {}
+    for name, model in models.items():
+        config = of_each_task(dataclasses.replace(model.config, path=str(folder)), list(models))[name]
+        stored[name] = load_reward(config)
+        stored[name].device = model.device
+    return stored
+
+
+def _fit(
     run: ActiveRun,
     seed: int,
-    reward_model: RewardModel[LearnedConfig],
+    model: RewardModel[LearnedConfig],
+    member: str | None,
     task: Task,
     demos: Demonstrations,
     base: Actor,
-) -> RewardModel[LearnedConfig]:
-    """Fit the reward if need be, and return it as read back from the run, as a resumed run will."""
-    config, folder = reward_model.config, run.folder / REWARD
-    if not folder.exists():
-        if needs_fitting(config):
-            count = config.labels if isinstance(config, LabelledConfig) and task.has_success else 0
-            tries = list(play([task], base, Starts.DEMOS.seeds(seed, count, FIRST_LABELLED_START)))
-            episodes = itertools.chain(demos.seen_by(config), filming.filmed(task, tries, config))
-            fit(reward_model, episodes, len(demos.episodes) + count, seed, run.progress)
-            told = (
-                f" and {count} of the clone's episodes, labelled by the task's success test" if count else ""
-            )
-            run.progress.say(
-                f"Fitted the reward on the demonstrations{told}. "
-                f"Its threshold is {reward_model.threshold:.6g}."
-            )
-        save_reward(reward_model, folder)
-    stored = load_reward(dataclasses.replace(config, path=str(folder)))
-    stored.device = reward_model.device
-    return stored
+) -> None:
+    config = model.config
+    count = config.labels if isinstance(config, LabelledConfig) and task.has_success else 0
+    tries = list(play([task], base, Starts.DEMOS.seeds(seed, count, FIRST_LABELLED_START), member))
+    episodes = itertools.chain(demos.seen_by(config, member), filming.filmed(task, tries, config))
+    fit(model, episodes, sum(demo.task == member for demo in demos.episodes) + count, seed, run.progress)
+    told = f" and {count} of the clone's episodes, labelled by the task's success test" if count else ""
+    run.progress.say(
+        f"Fitted the reward{f' of {member}' if member else ''} on the demonstrations{told}. "
+        f"Its threshold is {model.threshold:.6g}."
+    )
+
+
+def examples_to_refit(
+    run: ActiveRun, seed: int, models: RewardModels, demos: Demonstrations
+) -> dict[str, Examples] | None:
+    """Return the labelled frames that refitting starts from, or None if the models stay as they are."""
+    config = next(iter(models.values())).config
+
+    def compute() -> dict[str, list[Array]] | None:
+        found, random = {}, Random(seed, "refit")
+        for name, model in models.items():
+            shown = demos.seen_by(config, name or None) if demos.can_be_seen_by(config) else iter(())
+            pairs = ((each.images[config.camera or ""], each.success is not False) for each in shown)
+            if (examples := first_examples(model, pairs, random)) is None:
+                return None
+            found[name] = list(examples)
+        return found
+
+    stored = run.once("refit_examples", compute) if config.refit else None
+    if stored is None and config.questions:
+        raise UserError(
+            f"reward.questions are for refitting, which reward={config.name} cannot do here. That needs "
+            "a model with image features, and demonstrations that its camera can see."
+        )
+    return None if stored is None else {name: Examples(*arrays) for name, arrays in stored.items()}
 
 
 def disagreement(episodes: Sequence[Episode]) -> str | None:

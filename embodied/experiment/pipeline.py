@@ -1,8 +1,9 @@
 """The stages of a run: demonstrations, cloning, finetuning, the test and the report."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -20,15 +21,17 @@ from embodied.reporting.failures import Failures
 from embodied.reporting.report import policy_labels
 from embodied.reporting.saliency import write_saliency
 from embodied.reporting.video import Video, act_alike, film
-from embodied.rewards.config import LearnedConfig
-from embodied.rewards.model import RewardModel
+from embodied.rewards.model import Cost, RewardModels
+from embodied.rewards.refitting import Refitter
+from embodied.rewards.stored import save_rewards
 from embodied.rollout.eval_file import write_eval
 from embodied.rollout.gentleness import gentleness
 from embodied.rollout.scores import Scores, as_stored
 from embodied.rollout.selection import verdict
-from embodied.runs.folder import BASE, POLICY
+from embodied.runs.folder import BASE, POLICY, REWARD
 from embodied.training.diagnosis import diagnose
 from embodied.training.run import ActiveRun
+from embodied.training.trainer import Trainer, Validate
 from embodied.utils.parallel import second_core
 from embodied.utils.seeding import seeded_weights
 from embodied.utils.starts import Starts
@@ -62,8 +65,9 @@ class Pipeline:
         device: Where it learns.
         start: The policy that it starts from: `init=`, the clone of a resumed run, or an untrained one.
         teacher: The policy to distil, if any.
-        reward_model: Any learned reward. With one, only the final test sees the task's own outcomes.
+        reward_models: Any learned reward. With one, only the final test sees the task's own outcomes.
         added: The tasks that the policy in `init=` does not know yet.
+        logs: Reads any old logs.
     """
 
     run: ActiveRun
@@ -72,8 +76,10 @@ class Pipeline:
     device: torch.device
     start: Actor
     teacher: Actor | None = None
-    reward_model: RewardModel[LearnedConfig] | None = None
+    reward_models: RewardModels = dataclasses.field(default_factory=dict)
     added: Sequence[str] = ()
+    logs: Callable[[], Sequence[Episode]] = list
+    _refits: dict[str, int] = dataclasses.field(default_factory=dict, init=False)
 
     def complete(self, given_demos: Sequence[Episode] | None, init: Bundle | None) -> dict[str, Any]:
         """Run every stage that is not yet done, and return the summary."""
@@ -113,30 +119,47 @@ class Pipeline:
 
     def _finetune(self, base: Actor, demos: Demonstrations) -> Outcome:
         run, config, backend = self.run, self.config, self.backend
-        if self.reward_model is not None:
-            self.reward_model.device = self.device
-            self.reward_model = fitted(run, config.seed, self.reward_model, backend.tasks[0], demos, base)
-        backend.begin(self.reward_model)
-        validator = Validator(run, config, backend, base)
-        with second_core(config.second_core, self.device) as parallel:
-            trainer = TrainerBuilder(
-                run,
-                config,
-                backend,
-                base,
-                validator.base_episodes,
-                demos,
-                self.teacher,
-                self.reward_model,
-                self.device,
-                parallel,
-            ).build()
-            run.attach("finetuning", trainer).run(run, validator)
+        self._begin(base, demos)
+        validator = Validator(run, config, backend, base, self.reward_models)
+        trainer = self._train(base, demos, validator.base_episodes, validator)
         backend.settle()
         if config.steps and not trainer.algorithm.updates and not run.stop_requested:
             run.progress.warn("The run ended before its first update. Raise steps or lower num_envs.")
         last, steps = trainer.algorithm.policy().cpu(), min(trainer.collector.steps, config.steps)
         return Outcome(last, *validator.choose(last, steps), steps)
+
+    def _begin(self, base: Actor, demos: Demonstrations) -> None:
+        """Fit any reward models, and get the backend ready."""
+        for model in self.reward_models.values():
+            model.device = self.device
+        if self.reward_models:
+            task = self.backend.tasks[0]
+            self.reward_models = fitted(self.run, self.config.seed, self.reward_models, task, demos, base)
+        self.backend.begin(next(iter(self.reward_models.values()), None))
+
+    def _train(
+        self, base: Actor, demos: Demonstrations, base_episodes: Sequence[Episode], validate: Validate
+    ) -> Trainer:
+        run, config = self.run, self.config
+        with second_core(config.second_core, self.device) as parallel:
+            trainer = TrainerBuilder(
+                run,
+                config,
+                self.backend,
+                base,
+                base_episodes,
+                demos,
+                self.logs,
+                self.teacher,
+                self.reward_models,
+                self.device,
+                parallel,
+            ).build()
+            run.attach("finetuning", trainer).run(run, validate)
+        if isinstance(refitter := trainer.relabeller, Refitter):
+            save_rewards(self.reward_models, run.folder / REWARD)
+            self._refits = {"answers": len(refitter.answers), "exploited": refitter.exploited}
+        return trainer
 
     def _test(self, base: Actor, outcome: Outcome, start: str) -> dict[str, Any]:
         """Test the base, the last and the shipped policy, write the report, and return the summary."""
@@ -168,11 +191,15 @@ class Pipeline:
         }
         if problem := diagnose(run.log.rows, config.steps):
             results["diagnosis"] = problem
-        if (model := self.reward_model) is not None:
-            seconds, abstentions = model.cost.plus(self.backend.reward_cost)
-            cost = {"inference_seconds": round(seconds, 6), "abstentions": abstentions}
-            results["reward"] = {"name": config.reward.name, "labelled_episodes": model.labelled, **cost}
-        return finish(run, config, outcome.env_steps, results, video, failures)
+        if models := list(self.reward_models.values()):
+            seconds, abstentions = reduce(Cost.plus, (each.cost for each in models), self.backend.reward_cost)
+            results["reward"] = self._refits | {
+                "name": config.reward.name,
+                "labelled_episodes": sum(each.labelled for each in models),
+                "inference_seconds": round(seconds, 6),
+                "abstentions": abstentions,
+            }
+        return finish(run, config, outcome.env_steps, results | self.backend.summary(), video, failures)
 
     def _filmed(self, actor: Actor, demos: Demonstrations) -> Episode | None:
         """Return the first test episode with images or, where that is not simulated, a demonstration."""

@@ -8,6 +8,7 @@ from embodied.experiment.config import TrainConfig
 from embodied.utils.starts import Starts
 from embodied_core.errors import UserError
 from embodied_core.spec import Spec
+from embodied_envs.members import members_of
 from embodied_envs.task import Task
 from embodied_robot.views import TaskView
 
@@ -28,7 +29,8 @@ def require_memory(config: TrainConfig, spec: Spec) -> None:
 def require_arm(config: TrainConfig, seen: Spec) -> None:
     """Refuse an arm that does not fit the task and the policy's Spec, without connecting to it."""
     if config.robot is not None and config.task.suite != "none":
-        TaskView(config.task, config.robot, seen)
+        for member in members_of(config.task).values():
+            TaskView(member, config.robot, seen)
 
 
 def start_state_warning(task: Task, seed: int) -> str | None:

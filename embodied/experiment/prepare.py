@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,6 +23,9 @@ from embodied.experiment import language, preflight, validation
 from embodied.experiment.cloning import new_actor
 from embodied.experiment.config import TrainConfig
 from embodied.experiment.dataset_only import clone_dataset, dataset_to_clone, require_only_cloning
+from embodied.experiment.learned_reward import reward_settings
+from embodied.experiment.logs import load_logs, with_logs
+from embodied.experiment.logs_only import LogsPipeline
 from embodied.experiment.observations import demo_spec, privileged_spec, spec_for_task
 from embodied.experiment.origin import origin_of
 from embodied.experiment.pipeline import Pipeline
@@ -35,9 +38,8 @@ from embodied.experiment.teacher import (
 )
 from embodied.rewards.config import LearnedConfig
 from embodied.rewards.fitting import needs_fitting, open_reward, settled
-from embodied.rewards.stored import stored_settings
 from embodied.rollout.observer import Observer
-from embodied.runs.folder import BASE, CHECKPOINT, CONFIG, REWARD, SUMMARY, TEACHER
+from embodied.runs.folder import BASE, CHECKPOINT, CONFIG, SUMMARY, TEACHER
 from embodied.training.run import ActiveRun
 from embodied.utils.progress import Progress
 from embodied.utils.settings_file import to_yaml
@@ -75,6 +77,8 @@ def prepare(
     validation.require_runtime(config)
     if config.task.suite != "none" or config.robot is not None:
         return _prepare_task(folder, config, device, progress, stack)
+    if config.init is not None:
+        return _prepare_task(folder, with_logs(config), device, progress, stack)
     require_only_cloning(config)
     dataset = None
     if not (folder / CHECKPOINT).exists():
@@ -85,7 +89,8 @@ def prepare(
 def _prepare_task(
     folder: Path, config: TrainConfig, device: torch.device, progress: Progress, stack: ExitStack
 ) -> tuple[TrainConfig, Stages]:
-    reward = _reward_settings(folder, config)
+    rewards = reward_settings(folder, config)
+    reward = next(iter(rewards.values()), None)
     watched = None if reward is None else reward.camera or SCENE
     simulated = config.task.suite != "none"
     begun = Bundle.load(folder / BASE) if (folder / BASE).exists() else None
@@ -96,6 +101,7 @@ def _prepare_task(
         task = _unsimulated(config, begun or init, reward)
 
     language.require_several_tasks_possible(config, task)
+    validation.require_reward_possible(config, task)
     added = () if init is None else _fit_to_task(config, task, init.actor, progress)
     if given := begun or init:
         start = given.actor
@@ -113,12 +119,17 @@ def _prepare_task(
         train_teacher = _teacher(
             folder / TEACHER, teacher_config(config, task, start.spec), device, progress, stack
         )
+    logs = cache(partial(load_logs, config, task, start.spec, watched, progress))
     if not (folder / CHECKPOINT).exists():
         _require_room_for_frames(folder, config, start, keeps_frames)
+        logs()
         if train_teacher is None:
             config, demos = _demonstrations(config, task, start, progress)
             validation.require_each_task_shown(config, task, demos, added)
-    reward_model = None if reward is None else open_reward(settled(reward, task.instruction), config.seed)
+    reward_models = {
+        name: open_reward(settled(own, task.wordings[name][0] if name else task.instruction), config.seed)
+        for name, own in rewards.items()
+    }
     if watched is not None and simulated:  # so that a camera that cannot be drawn fails now
         task.begin(0)
         task.picture(watched, Camera(16, 16))
@@ -149,6 +160,7 @@ def _prepare_task(
         config.practice,
         config.confirm,
         keeps_frames,
+        config.eval.from_practice,
     )
     make_backend: Callable[[ActiveRun], RolloutBackend]
     on_ray = config.runtime if isinstance(config.runtime, RayConfig) and config.finetunes else None
@@ -169,9 +181,10 @@ def _prepare_task(
         if train_teacher is not None:
             own, taught_by = student_config(config), one_for_all(train_teacher(run), task, start)
         backend = stack.enter_context(closing(make_backend(run)))
-        return Pipeline(run, own, backend, device, start, taught_by, reward_model, added).complete(
-            demos, init
-        )
+        parts = run, own, backend, device, start, taught_by, reward_models, added, logs
+        if given is not None and not simulated and config.robot is None:
+            return LogsPipeline(*parts, given.task).complete(demos, init)
+        return Pipeline(*parts).complete(demos, init)
 
     return config, stages
 
@@ -210,16 +223,8 @@ def _require_room_for_frames(folder: Path, config: TrainConfig, actor: Actor, ke
     require_disk(folder, actor.image_encoder, rows, f"The frames of {config.steps:,} steps", fix)
 
 
-def _reward_settings(folder: Path, config: TrainConfig) -> LearnedConfig | None:
-    """Return the settings of the learned reward, if the run uses one. A resumed run has its own copy."""
-    if not isinstance(reward := config.reward, LearnedConfig) or not config.finetunes:
-        return None
-    kept = folder / REWARD
-    return stored_settings(dataclasses.replace(reward, path=str(kept)) if kept.exists() else reward)
-
-
 def _unsimulated(config: TrainConfig, start: Bundle | None, reward: LearnedConfig | None) -> Task:
-    """Make a task with a Spec and a time limit but no env, for training on an arm with `task=none`."""
+    """Make a task with a Spec and a time limit but no env, for `task=none` on an arm or with logs."""
     if start is None:
         raise UserError(
             "With task=none, practice starts from a policy. Clone one first, and give it as init=."

@@ -1,5 +1,6 @@
 """summary.json, and the report that goes with it. A run is finished once it has them."""
 
+import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -10,6 +11,7 @@ from embodied.reporting.action_errors import ErrorSection
 from embodied.reporting.failures import Failures
 from embodied.reporting.report import write_report
 from embodied.reporting.video import Video
+from embodied.rollout.scores import Scores
 from embodied.runs.folder import (
     SUMMARY,
     SUMMARY_FORMAT,
@@ -29,6 +31,9 @@ PACKAGES = (
     "transformers",
 )
 PACKAGES_OF_SUITES = ("metaworld", "gym-pusht", "robosuite", "gymnasium-robotics")
+_NO_SCORES = dict.fromkeys(field.name for field in dataclasses.fields(Scores))
+UNSCORED = dict.fromkeys(("base", "last", "final"), _NO_SCORES) | {"shipped_step": 0}
+"""The results of a run that has no task to test on."""
 
 
 def finish(

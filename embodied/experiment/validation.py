@@ -9,7 +9,7 @@ from embodied.backends.attendance import require_attendance
 from embodied.backends.config import PracticeConfig, RayConfig
 from embodied.datasets.demos import require_expert
 from embodied.experiment.config import TrainConfig
-from embodied.rewards.config import LearnedConfig
+from embodied.rewards.config import LearnedConfig, StagesConfig
 from embodied.rewards.fitting import needs_fitting
 from embodied_core.episode import Episode
 from embodied_core.errors import UserError
@@ -88,18 +88,25 @@ def scratch_warning(config: TrainConfig, actor: Actor) -> str | None:
 
 
 def require_runtime(config: TrainConfig) -> None:
-    """Refuse Ray or an arm with an on-policy method, and the settings for an arm where there is none."""
+    """Refuse an on-policy method where replay is needed, and the settings for an arm where there is none."""
     on_ray = isinstance(config.runtime, RayConfig)
-    elsewhere = "robot=" if config.robot is not None else "runtime=ray" if on_ray else None
+    uses = {
+        "robot=": config.robot is not None,
+        "runtime=ray": on_ray,
+        "logs.path": config.logs.path is not None,
+        "reward=drs": isinstance(config.reward, StagesConfig),
+    }
+    elsewhere = next((name for name, used in uses.items() if used), None)
     if elsewhere and not config.algo.requirements.off_policy:
         names = sorted(name for name, kind in AlgoConfig.variants().items() if kind().requirements.off_policy)
         raise UserError(
             f"{elsewhere} needs an off-policy method ({', '.join(names)}), not algo={config.algo.name}."
         )
     if config.robot is None:
-        if config.teleop is not None or config.practice != PracticeConfig():
+        if config.teleop is not None or config.practice != PracticeConfig() or config.eval.from_practice:
             raise UserError(
-                "teleop= and practice.* are for training on an arm. Add robot=sim, or a real one."
+                "teleop=, eval.from_practice and practice.* are for training on an arm. Add robot=sim, or a "
+                "real one."
             )
     elif not config.steps:
         raise UserError(
@@ -109,6 +116,26 @@ def require_runtime(config: TrainConfig) -> None:
         raise UserError("Training on an arm needs Linux or macOS.")
     else:
         require_attendance(config.practice, config.teleop, Operator())
+
+
+def require_reward_possible(config: TrainConfig, task: Task) -> None:
+    """Refuse DrS, or a labeller, that this task or method cannot serve."""
+    reward, needs = config.reward, config.algo.requirements
+    if isinstance(reward, StagesConfig):
+        if not task.has_success or config.algo.dense_reward:
+            raise UserError("reward=drs needs a task with a success test, and algo.dense_reward=false.")
+        if needs.demo_outcomes:
+            raise UserError(
+                f"reward=drs cannot go with algo.{needs.demo_outcomes[0]}: set that to 0 or false."
+            )
+        if config.demos.path is None and (config.demos.episodes == 0 or task.make_expert is None):
+            raise UserError("reward=drs finds its stages in demonstrations, and this run has none.")
+    elif isinstance(reward, LearnedConfig) and reward.questions:
+        if not reward.refit or reward.name == "gvl":
+            raise UserError("reward.questions are for refitting, which needs reward.refit=true, and not gvl.")
+        simulated = config.task.suite != "none" and (config.robot is None or config.robot.name == "sim")
+        if reward.labeller == "task" and not (simulated and task.has_success):
+            raise UserError("reward.labeller=task needs a simulated task with a success test.")
 
 
 def leak_warning(config: TrainConfig, task: Task, seen: Spec) -> str | None:
@@ -142,7 +169,7 @@ def require_recordable(config: TrainConfig, task: Task) -> None:
             "A policy's cameras learn by cloning, so they need demonstrations: from the task's expert, "
             "demos.path or algo.teacher."
         )
-    needed = needs.offline_updates > 0 or (clones and needs.start != "none")
+    needed = (needs.offline_updates > 0 and config.logs.path is None) or (clones and needs.start != "none")
     if needed and count == 0:
         use = "to learn from offline" if needs.offline_updates else "to clone, or init="
         raise UserError(f"demos.episodes=0 leaves algo={config.algo.name} no demonstrations {use}.")

@@ -1,5 +1,6 @@
 """Validating a run's policies: logging their scores, stopping when one is good enough, and choosing one."""
 
+import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from embodied.backends.base import RolloutBackend
 from embodied.experiment.config import TrainConfig
 from embodied.experiment.learned_reward import disagreement
-from embodied.rewards.learned import with_true_outcome
+from embodied.rewards.learned import rejudged, with_true_outcome
+from embodied.rewards.model import RewardModels
 from embodied.rollout import tiebreak
 from embodied.rollout.evidence import Tally, reaches
 from embodied.rollout.gentleness import is_gentle_success
@@ -25,6 +27,8 @@ from embodied_policies.weights import load_weights
 LAG = 0.2  # a run of several tasks does not stop while one is further than this below `stop.success`
 MOST_OVERLOADS = 0.04  # nor does any run, while the real arm's limit would stop more of its episodes
 TRAINING_WEIGHT = 0.5  # of a training episode beside a validation episode: its policy was a little older
+DOUBT = 0.15  # in a success rate, if a reward model gave it or it comes from practice
+FIRST_ON_AN_ARM = 3  # episodes of each task that the starting policy plays, where practice judges the rest
 
 
 class Validator:
@@ -36,8 +40,10 @@ class Validator:
         base_episodes: The validation episodes of the policy that finetuning starts from.
     """
 
-    def __init__(self, run: ActiveRun, config: TrainConfig, backend: RolloutBackend, base: Actor) -> None:
-        self._run, self._config, self._backend, self._base = run, config, backend, base
+    def __init__(
+        self, run: ActiveRun, config: TrainConfig, backend: RolloutBackend, base: Actor, models: RewardModels
+    ) -> None:
+        self._run, self._config, self._backend, self._base, self._models = run, config, backend, base, models
         self._task_count = len(backend.tasks[0].wordings)
         self._seeds = Starts.VALIDATION.seeds(config.seed, self._task_count * config.eval.validation_episodes)
         self._warned: set[str] = set()
@@ -46,7 +52,8 @@ class Validator:
         self.selection = run.attach("selection", Selection(merit(self.base_episodes)))
 
     def _validate_base(self) -> list[Episode]:
-        episodes = self._run.gather(self._backend.play(self._base, self._seeds, test=False), running_score)
+        seeds = self._seeds[: FIRST_ON_AN_ARM * self._task_count if self._config.eval.from_practice else None]
+        episodes = self._run.gather(self._backend.play(self._base, seeds, test=False), running_score)
         self._log(0, episodes, self._test_for_stop(self._base, episodes))
         return episodes
 
@@ -76,15 +83,26 @@ class Validator:
         if self._confirmed() or len(rows) == 1 or self.base_episodes[0].success is None:
             return best, step
         clone, final = self._candidate(self._base, rows[0]), self._candidate(last, rows[-1])
-        earlier = None
-        if best is not last and best is not self._base:
+        earlier, practised = None, self._config.eval.from_practice
+        if any(len(model.correction) for model in self._models.values()):
+            clone.validation = Tally(sum(map(self._passes_now, self.base_episodes)), len(self.base_episodes))
+        elif best is not last and best is not self._base:  # which an older reward would have judged
             earlier = self._candidate(best, next(row for row in reversed(rows) if row["step"] == step))
         batch, extra = len(self._seeds), self._task_count * self._config.eval.tiebreak_episodes
-        chosen = tiebreak.choose(clone, earlier, final, batch, batch + extra)
+        doubt = DOUBT if self._models or practised else 0.0
+        if practised:  # its few episodes of the clone show only what is gross
+            doubt += math.sqrt(clone.validation.variance)
+        chosen = tiebreak.choose(clone, earlier, final, batch, 0 if practised else batch + extra, doubt)
         tied = chosen.validation.mean == clone.validation.mean and self.selection.weights is None
-        if chosen is clone or tied:
+        if chosen is clone or tied or (doubt and not chosen.validation.successes):
             return self._base, 0
         return (last, last_step) if chosen is final else (best, step)
+
+    def _passes_now(self, episode: Episode) -> bool:
+        """Say whether an episode is a success by the reward as it has been refitted."""
+        if episode.judged is None:
+            return bool(episode.success)
+        return rejudged(self._models[episode.task or ""], episode.judged, len(episode), 1.0)[1]
 
     def _test_for_stop(self, actor: Actor, episodes: Sequence[Episode]) -> Tally | None:
         """Play more episodes until it is clear whether `stop.success` is reached. If so, return them all."""
@@ -111,7 +129,11 @@ class Validator:
         if scores.per_task:
             worst, own = next(iter(scores.per_task.items()))
             aside += f"; the worst task is {worst}, with {str(own).split(' (')[0]}"
-        run.progress.say(f"Validation at step {step:,}: {scores}{aside}")
+        if practised := self._config.eval.from_practice and step > 0:
+            metrics["from_practice"] = True
+        run.progress.say(
+            f"{'Recent practice' if practised else 'Validation'} at step {step:,}: {scores}{aside}"
+        )
         if passed:
             metrics["stop_test"] = passed._asdict()
             run.request_stop()

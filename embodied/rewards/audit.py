@@ -37,8 +37,8 @@ def judged(reward_model: RewardModel[LearnedConfig], kind: Kind, frames: Frames)
     steps = evenly(length, config.looks)
     clip = Clip.of(frames, steps, config.image_size)
     checked = [length] if kind == "success" else evenly(length, config.checks)[1:]
-    scores = [(reward_model.score(clip.until(steps.index(step) + 1)), steps.index(step)) for step in checked]
-    score, index = max(((s, index) for s, index in scores if s is not None), default=(None, -1))
+    checks = {index: reward_model.check(clip.until(index + 1)) for index in map(steps.index, checked)}
+    score, index = max(((c.rating, index) for index, c in checks.items() if c), default=(None, -1))
     return Case(kind, score, clip.frames[index])
 
 

@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from embodied.rewards.config import ClassifierConfig
-from embodied.rewards.examples import ENDS, LOOKS, Labelled, fit_logistic
+from embodied.rewards.examples import Labelled, fit_logistic, frame_labels
 from embodied.rewards.model import Clip
 from embodied.utils.seeding import Random
 
-UNFINISHED = 0.65  # of a successful episode. What lies between that and its end could be either.
 DECAY = 1e-5
 
 
@@ -24,9 +23,7 @@ class Classifier(Labelled[ClassifierConfig]):
 
     def fit(self, random: Random) -> None:
         """Fit with successes' last frames as positives, and their early frames and failures as negatives."""
-        features, look = self.standardized(), torch.arange(LOOKS + ENDS)
-        positive = self.outcomes[:, None] & (look >= LOOKS - 1)
-        negative = ~self.outcomes[:, None] | (look <= UNFINISHED * (LOOKS - 1))
+        features, (positive, negative) = self.standardized(), frame_labels(self.outcomes)
         weights = positive / positive.sum() + negative / negative.sum()
         self.line = fit_logistic(features.flatten(0, 1), positive.flatten().float(), weights.flatten(), DECAY)
 

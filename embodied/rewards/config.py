@@ -25,7 +25,7 @@ class RewardConfig:
     """Which reward to use. Choose it with `reward=`."""
 
     def __post_init__(self) -> None:
-        if self.name != "task" and not self.learned:
+        if self.name not in ("task", "drs") and not self.learned:
             raise UserError(f"reward={self.name} must be registered on a subclass of LearnedConfig.")
 
     @property
@@ -37,6 +37,16 @@ class RewardConfig:
     def variants() -> dict[str, Any]:
         """Return the settings class of each choice of `reward=`, by name."""
         return registered("reward")
+
+
+@register("reward", "drs")
+@dataclass(frozen=True)
+class StagesConfig(RewardConfig):
+    """The settings of DrS: the task's own success, and a dense reward that is learned for each stage."""
+
+    name: Literal["drs"] = "drs"
+    stages: Annotated[int, Range(1, 16)] = 3
+    """How many stages to find in the demonstrations, unless the task names its own."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,12 @@ class LearnedConfig(RewardConfig):
     """How many times an episode that runs to its time limit is checked for success."""
     hold: CountOrZero = 10
     """Steps after a passing score at which it must pass again to count as a success."""
+    refit: bool = True
+    """Whether `train` goes on fitting it, to the policy's own episodes, and relabels replay."""
+    questions: Annotated[int, Range(0, 1000)] = 0
+    """How many training episodes it may ask about, for those refits."""
+    labeller: Literal["person", "task"] = "person"
+    """Who answers: a person at the terminal or, in simulation, the task's own success test."""
 
     @property
     def looks(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ LOOKS = 12  # evenly from an episode's first picture to its last
 ENDS = 4  # further pictures of the ending, each moved a little: successes are the scarce examples
 ENDING = 0.06  # of an episode
 SHIFT = 0.04
+UNFINISHED = 0.65  # of a successful episode. What lies between that and its end could be either.
 
 C = TypeVar("C", bound=LabelledConfig, covariant=True)
 
@@ -35,9 +36,26 @@ def ending_steps(length: int) -> list[int]:
     return [math.ceil(step) for step in np.linspace(length, (1 - ENDING) * length, ENDS)]
 
 
+def example_features(frames: Frames, embed: Callable[[Tensor], Tensor], side: int, random: Random) -> Tensor:
+    """Embed an episode's example frames, then randomly shifted frames of its ending: (LOOKS + ENDS, D)."""
+    length = len(frames) - 1
+    clip = Clip.of(frames, example_steps(length) + ending_steps(length), side)
+    offsets = ((2 * random.uniform(ENDS, 2) - 1) * SHIFT * side).round().long()
+    endings = torch.from_numpy(np.array(clip.frames[LOOKS:]))[:, None]
+    clip.frames[LOOKS:] = shifted(endings, offsets, int(offsets.abs().max()))[:, 0].numpy()
+    return clip.embedded(embed).half()
+
+
+def frame_labels(outcomes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return which example frames show success and which do not, each (episodes, LOOKS + ENDS)."""
+    look = torch.arange(LOOKS + ENDS)
+    return outcomes[:, None] & (look >= LOOKS - 1), ~outcomes[:, None] | (look <= UNFINISHED * (LOOKS - 1))
+
+
 class Labelled(RewardModel[C]):
     """A reward model that is fitted on frozen features of episodes labelled as success or failure."""
 
+    embed: Callable[[Tensor], Tensor]
     examples: Tensor  # (episodes, LOOKS + ENDS, D)
     outcomes: Tensor  # (episodes,), bool
     centre: Tensor
@@ -46,7 +64,7 @@ class Labelled(RewardModel[C]):
     def __init__(self, config: C) -> None:
         super().__init__(config)
         embed, self.size = patch_features(config.model, config.layer)
-        self._embed = self.on_device(embed)
+        self.embed = self.on_device(embed)
         self.register_buffer("examples", torch.zeros(0, LOOKS + ENDS, self.size, dtype=torch.float16))
         self.register_buffer("outcomes", torch.zeros(0, dtype=torch.bool))
         self.register_buffer("centre", torch.zeros(self.size))
@@ -62,13 +80,9 @@ class Labelled(RewardModel[C]):
             progress.warn("The reward has seen no failure, so it may well take near misses for successes.")
 
     def add(self, frames: Frames, success: bool, random: Random) -> None:
-        """Embed and keep an episode's example frames, and randomly shifted frames of its ending."""
-        length = len(frames) - 1
-        clip = Clip.of(frames, example_steps(length) + ending_steps(length), self.config.image_size)
-        offsets = ((2 * random.uniform(ENDS, 2) - 1) * SHIFT * self.config.image_size).round().long()
-        endings = torch.from_numpy(np.array(clip.frames[LOOKS:]))[:, None]
-        clip.frames[LOOKS:] = shifted(endings, offsets, int(offsets.abs().max()))[:, 0].numpy()
-        self.examples = torch.cat([self.examples, clip.embedded(self._embed)[None].half()])
+        """Keep an episode's `example_features`, and its outcome."""
+        features = example_features(frames, self.embed, self.config.image_size, random)
+        self.examples, self.correction = torch.cat([self.examples, features[None]]), torch.zeros(0)
         self.outcomes = torch.cat([self.outcomes, torch.tensor([success])])
         self.labelled = len(self.outcomes)
 
@@ -87,11 +101,16 @@ class Labelled(RewardModel[C]):
 
     def features(self, clip: Clip, first: int) -> Tensor:
         """Return the standardised features of the clip's frames from index `first` on: (frames, D)."""
-        return (clip.embedded(self._embed, first) - self.centre) / self.spread
+        return (clip.embedded(self.embed, first) - self.centre) / self.spread
 
 
 def fit_logistic(
-    inputs: Tensor, targets: Tensor, weights: Tensor, decay: float, biased: bool = True
+    inputs: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    decay: float,
+    biased: bool = True,
+    offsets: Tensor | float = 0.0,
 ) -> Tensor:
     """Fit an L2-regularised logistic regression with L-BFGS.
 
@@ -101,6 +120,7 @@ def fit_logistic(
         weights: (N,), how much each example counts.
         decay: the weight of the L2 penalty.
         biased: whether to fit a bias, which otherwise stays 0.
+        offsets: (N,), logits that the fit adds to.
 
     Returns:
         The coefficients, (D + 1,), with the bias last.
@@ -111,7 +131,7 @@ def fit_logistic(
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        logits = scaled @ line[:-1] + biased * line[-1]
+        logits = scaled @ line[:-1] + biased * line[-1] + offsets
         errors = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         total = errors @ weights / weights.sum() + decay * line[:-1].square().sum()
         total.backward()

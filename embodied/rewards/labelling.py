@@ -44,23 +44,25 @@ def label(
     Returns:
         The episodes that are kept, and a row of labels.json for every episode.
     """
-    config, notes = reward_model.config, []
+    config, detects, notes = reward_model.config, reward_model.guides == "not", []
     kept: list[Episode] = []
     for index, (episode, seen) in enumerate(zip(episodes, filmed, strict=True)):
         if len(seen) != len(episode):
             raise UserError(f"Episode {index} ends otherwise when replayed, so it is not from this task.")
         steps = evenly(len(episode), config.looks)
-        curve = reward_model.curve(Clip.of(seen.images[config.camera or ""], steps, config.image_size))
+        clip = Clip.of(seen.images[config.camera or ""], steps, config.image_size)
+        curve = reward_model.curve(clip)
         note: dict[str, Any] = dict.fromkeys(("score", "order_correlation", "success")) | {"kept_as": None}
         if curve is not None:
-            success = curve[-1] >= reward_model.threshold
+            ratings = [reward_model.rated(each, clip.until(at + 1)).rating for at, each in enumerate(curve)]
+            success, curve = ratings[-1] >= reward_model.threshold, ratings if detects else curve
             note |= {
                 "score": curve[-1],
                 "order_correlation": order_correlation(curve[1:]),
                 "success": success,
             }
             rewards: Array = np.interp(np.arange(1, len(episode) + 1), steps, curve)
-            rewards = rewards >= reward_model.threshold if reward_model.guides == "not" else rewards
+            rewards = rewards >= reward_model.threshold if detects else rewards
             if all(
                 bound is None or (note[key] is not None and note[key] >= bound)
                 for key, bound in least.items()

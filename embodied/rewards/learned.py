@@ -1,13 +1,14 @@
 """Turning a reward model's scores into rewards, and a task that gives only those."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.model import Clip, RewardModel, evenly
+from embodied.rewards.model import Check, Clip, RewardModel, evenly
 from embodied.rewards.task import TaskReward
 from embodied_core.episode import Episode
 from embodied_core.images import squared
@@ -18,8 +19,7 @@ from embodied_envs.task import Step, Task
 class EpisodeRewards:
     """The rewards of one episode: -1 a step until a success, which must still stand `hold` steps later.
 
-    With shaping, a potential Φ = shaping·(score - 1) adds γΦ' - Φ. That sums to the same along any path, so
-    going back and forth earns nothing. A score stands until the next, and an abstention changes nothing.
+    A score stands until the next, and an abstention changes nothing.
     """
 
     def __init__(
@@ -36,6 +36,7 @@ class EpisodeRewards:
         )
         self._clip = Clip([self._look(0)])
         self._score, self._confirm_at = 0.0, -1
+        self._made: dict[int, Check] = {}
 
     def step(self, step: int, last: bool, may_end: bool = True) -> tuple[float, bool]:
         """Return the reward for reaching `step`, and whether that is a success.
@@ -50,22 +51,73 @@ class EpisodeRewards:
         due = last or step == self._confirm_at or (step in self._checks and not waiting)
         if due or step in self._looks:
             self._clip.frames.append(self._look(step))
-        if due and (score := reward_model.verdict(self._clip)) is not None:
-            self._score = min(max(score, 0.0), 1.0)
-            if score >= reward_model.threshold:
+        if due and (check := self._made.get(step) or reward_model.check(self._clip)) is not None:
+            self._made[step], self._score = check, check.score
+            if check.rating >= reward_model.threshold:
                 success = last or (may_end and (step == self._confirm_at or not reward_model.config.hold))
                 self._confirm_at = step + reward_model.config.hold
-        if success:
-            self._score = 1.0
-        reward = 0.0 if success else -1.0
-        if reward_model.guides == "cost":
-            reward = self._score - 1
-        elif reward_model.guides == "potential":
-            reward += shaping(reward_model) * (self._gamma * (self._score - 1) - (before - 1))
-        return reward, success
+        (reward,) = _rewards(reward_model, self._gamma, np.array([before, self._score]), success)
+        return float(reward), success
+
+    def judged(self, until: float = math.inf) -> dict[str, Array]:
+        """Return the `steps` of the checks up to `until`, with their `scores`, `ratings` and `features`.
+
+        `picture` is the latest frame, or empty if no labeller will be shown it.
+        """
+        steps, shown = [step for step in self._made if step <= until], self._reward_model.config.questions
+        checks = [self._made[step] for step in steps]
+        return {
+            "steps": np.array(steps, np.int64),
+            "scores": np.array([check.score for check in checks]),
+            "ratings": np.array([check.rating for check in checks]),
+            "features": np.array([check.features for check in checks], np.float16),
+            "picture": np.array(self._clip.frames[-1] if shown else (), np.uint8),
+        }
+
+    def recall(self, judged: Mapping[str, Array]) -> None:
+        """Use the checks that `judged` gave, in place of making them again."""
+        checks = map(Check, judged["scores"].tolist(), judged["ratings"].tolist(), judged["features"])
+        self._made = dict(zip(judged["steps"].tolist(), checks, strict=True))
 
     def _look(self, step: int) -> Array:
         return squared(self._picture(step), self._reward_model.config.image_size)
+
+
+def rejudged(
+    reward_model: RewardModel[LearnedConfig],
+    judged: Mapping[str, Array],
+    length: int,
+    gamma: float,
+    told: bool | None = None,
+) -> tuple[Array, bool]:
+    """Return the rewards and the success that an episode's checks earn from the model as it is now.
+
+    The rewards end at the success, which may be before the episode's `length` steps did. If a labeller has
+    `told` how it ended, that overrules the model.
+    """
+    steps = judged["steps"]
+    passed = reward_model.ratings(judged["scores"], judged["features"]) >= reward_model.threshold
+    confirmed = np.append(False, passed[:-1]) | (steps == length) | (not reward_model.config.hold)
+    ends = steps[passed & confirmed] if told is None else np.full(int(told), length)
+    standing = np.searchsorted(steps, np.arange((ends[0] if len(ends) else length) + 1), "right")
+    scores = np.append(0.0, judged["scores"])[standing]
+    return _rewards(reward_model, gamma, scores, bool(len(ends))), bool(len(ends))
+
+
+def _rewards(reward_model: RewardModel[LearnedConfig], gamma: float, scores: Array, success: bool) -> Array:
+    """Return the rewards, (T,), between the scores that stand at T + 1 steps, the last of which may succeed.
+
+    With shaping, a potential Φ = shaping·(score - 1) adds γΦ' - Φ. That sums to the same along any path, so
+    going back and forth earns nothing.
+    """
+    left, rewards = scores.clip(0, 1) - 1, np.full(len(scores) - 1, -1.0)
+    if success:
+        left[-1] = rewards[-1] = 0.0
+    if reward_model.guides == "cost":
+        rewards = left[1:]
+    elif reward_model.guides == "potential":
+        rewards += shaping(reward_model) * (gamma * left[1:] - left[:-1])
+    return rewards
 
 
 def shaping(reward_model: RewardModel[LearnedConfig]) -> float:
@@ -82,7 +134,9 @@ def relabelled(
     )
     verdicts = [judge.step(step, step == len(episode), False) for step in range(1, len(episode) + 1)]
     rewards, success = np.array([reward for reward, _ in verdicts], np.float32), verdicts[-1][1]
-    return dataclasses.replace(episode, rewards=rewards, success=success, terminated=success, score=None)
+    return dataclasses.replace(
+        episode, rewards=rewards, success=success, terminated=success, score=None, judged=judge.judged()
+    )
 
 
 class LearnedRewardTask(Task):
@@ -111,6 +165,12 @@ class LearnedRewardTask(Task):
     def truth(self) -> tuple[bool | None, float]:
         """Return the env's own success, or None if it has no test, and its own return so far."""
         return self._succeeded if self._knows_success else None, self._return
+
+    def judged(self) -> dict[str, Array]:
+        return self._verdicts.judged()
+
+    def recall(self, judged: Mapping[str, Array]) -> None:
+        self._verdicts.recall(judged)
 
     def _move(self, action: Array) -> Step:
         """Step the env, unless it has terminated: an outside env need not survive another step."""

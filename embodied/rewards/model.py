@@ -3,8 +3,8 @@
 import functools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -35,12 +35,31 @@ class Cost(NamedTuple):
         return Cost(self.seconds + other.seconds, self.abstentions + other.abstentions)
 
 
+class Check(NamedTuple):
+    """What a reward model makes of one frame.
+
+    Attributes:
+        score: The model's own score, which also shapes the reward.
+        rating: That score with the model's `correction`. At or above the threshold, it is a success.
+        features: The frame's frozen features, float16 (D,), from which it can be rated again.
+    """
+
+    score: float
+    rating: float
+    features: Array
+
+
 class Clip:
     """An episode's frames in time order, from its first. Each is embedded at most once, when it is needed."""
 
     def __init__(self, frames: Sequence[Array], embedded: dict[int, Tensor] | None = None) -> None:
         self.frames = list(frames)
         self._embedded = {} if embedded is None else embedded
+
+    @staticmethod
+    def of_features(features: Tensor) -> "Clip":
+        """Make a clip of frames that are known only by their embeddings, (frames, D)."""
+        return Clip([np.zeros(0)] * len(features), dict(enumerate(features.float())))
 
     @staticmethod
     def of(frames: Frames, steps: Sequence[int], side: int) -> "Clip":
@@ -61,11 +80,18 @@ class Clip:
 
 
 class RewardModel(nn.Module, ABC, Generic[C]):
-    """A reward model. A score at or above `threshold` is a success. Its state dict is all that was fitted."""
+    """A reward model. A score at or above `threshold` is a success. Its state dict is all that was fitted.
+
+    Attributes:
+        embed: Gives the frozen features, (N, D), of uint8 images. Without it, a run cannot refit the model.
+        correction: What training has added to the score: a weight for each feature, then a bias. Or empty.
+    """
 
     # How scores short of success enter the reward: not at all, as a potential, or as a step's lower cost.
     guides: Literal["not", "potential", "cost"] = "not"
     usual_threshold: ClassVar[float] = 0.9
+    embed: Callable[[Tensor], Tensor] | None = None
+    correction: Tensor
 
     def __init__(self, config: C) -> None:
         super().__init__()
@@ -74,6 +100,7 @@ class RewardModel(nn.Module, ABC, Generic[C]):
         self.labelled = 0  # episodes whose outcomes it was told
         self.cost = Cost()
         self.device = CPU  # where its frozen image model runs. What is fitted is small, and stays on the CPU
+        self.register_buffer("correction", torch.zeros(0))
 
     def on_device(self, embed: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
         """Return a function that gives `embed` its images on `device`, and brings the features back."""
@@ -101,6 +128,22 @@ class RewardModel(nn.Module, ABC, Generic[C]):
         self.cost = self.cost.plus(Cost(time.monotonic() - began, score is None))
         return score
 
+    def check(self, clip: Clip) -> Check | None:
+        """Score and rate the clip's last frame, or return None if the model abstains."""
+        return None if (score := self.verdict(clip)) is None else self.rated(score, clip)
+
+    def rated(self, score: float, clip: Clip) -> Check:
+        """Return the check of a clip's last frame, given its score."""
+        features = np.zeros(0) if self.embed is None else clip.embedded(self.embed, -1)[0].numpy()
+        features = features.astype(np.float16)
+        return Check(score, float(self.ratings(np.array([score]), features[None])[0]), features)
+
+    def ratings(self, scores: Array, features: Array) -> Array:
+        """Add the `correction` to the scores, (N,), of frames with these features, (N, D)."""
+        if not len(line := self.correction.numpy()) or not len(scores):
+            return scores
+        return np.asarray(scores + features.astype(np.float32) @ line[:-1] + line[-1])
+
     def curve(self, clip: Clip) -> list[float] | None:
         """Return the score at every frame, or None if the model abstains on any."""
         scores = [self.score(clip.until(count + 1)) for count in range(len(clip.frames))]
@@ -108,10 +151,15 @@ class RewardModel(nn.Module, ABC, Generic[C]):
 
     def restored(self, tensors: dict[str, Tensor]) -> Self:
         """Load fitted tensors, and freeze the model. Buffers are replaced, as their sizes follow the data."""
+        tensors = {"correction": torch.zeros(0)} | tensors  # which format 1 lacks
         for name, _ in list(self.named_buffers(recurse=False)):
             setattr(self, name, tensors[name])
         self.load_state_dict(tensors)
         return self.requires_grad_(False)
+
+
+RewardModels: TypeAlias = Mapping[str, RewardModel[LearnedConfig]]
+"""A run's reward model for each of its tasks, by name. A single task's has the empty name."""
 
 
 def patch_features(model: str, layer: int | None = None) -> tuple[Callable[[Tensor], Tensor], int]:

@@ -36,12 +36,13 @@ class Preference(RewardModel[PreferenceConfig]):
     """A linear reward on frozen features, scaled so that the frames of its fit score from about 0 to 1."""
 
     guides = "cost"
+    embed: Callable[[Tensor], Tensor]
     line: Tensor
 
     def __init__(self, config: PreferenceConfig) -> None:
         super().__init__(config)
         embed, size = patch_features(config.model)
-        self._embed = self.on_device(embed)
+        self.embed = self.on_device(embed)
         self.register_buffer("line", torch.zeros(size + 1))
 
     def fit_episodes(
@@ -81,7 +82,7 @@ class Preference(RewardModel[PreferenceConfig]):
                 f"{config.vlm} {how} ({len(choices)} usable answers to {config.pairs} questions), so there "
                 "is nothing to fit. Try a larger model, a plainer reward.goal, or more reward.max_tokens."
             )
-        features, (first, second) = clip.embedded(self._embed), torch.tensor(pairs).T
+        features, (first, second) = clip.embedded(self.embed), torch.tensor(pairs).T
         gaps = features[second] - features[first]
         spread = gaps.square().mean().sqrt().clamp(min=1e-6)
         slope = fit_logistic(
@@ -92,4 +93,4 @@ class Preference(RewardModel[PreferenceConfig]):
 
     def score(self, clip: Clip) -> float:
         """Return the reward of the clip's last frame, from 0 to 1."""
-        return float((clip.embedded(self._embed, -1)[0] @ self.line[:-1] + self.line[-1]).clamp(0, 1))
+        return float((clip.embedded(self.embed, -1)[0] @ self.line[:-1] + self.line[-1]).clamp(0, 1))

@@ -79,9 +79,20 @@ class Progress(Labelled[ProgressConfig]):
             good, share = self.outcomes[episode, None] & ~swapped[:, None], looks / (LOOKS - 1)
             known = good | swapped[:, None] | (looks == 0) | (share > 0.6)
             text = torch.where(swapped[:, None], other, self.texts[episode])
-            errors = (self(features[episode[:, None], looks + copy], text) - share * good).square()
-            learner.minimize(errors[known].mean(), rate_factor=cosine_decay(update / updates, 0.05))
+            loss = self.loss(self(features[episode[:, None], looks + copy], text), share, good, known)
+            learner.minimize(loss, rate_factor=cosine_decay(update / updates, 0.05))
         self.requires_grad_(False)
+
+    def loss(self, progress: Tensor, share: Tensor, good: Tensor, known: Tensor) -> Tensor:
+        """Return the loss on some clips.
+
+        Args:
+            progress: What the model gave, (B, L).
+            share: How far through its episode each frame is, (B, L).
+            good: Whether each clip is of a success, with its own instruction, (B, 1).
+            known: Whether each frame has a target, (B, L).
+        """
+        return (progress - share * good).square()[known].mean()
 
     def score(self, clip: Clip) -> float:
         """Return the progress at the clip's last frame, from 0 to 1."""

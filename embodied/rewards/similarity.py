@@ -39,12 +39,13 @@ def vlm_rm(state: Tensor, goal: Tensor, baseline: Tensor | None, alpha: float) -
 class Similarity(RewardModel[SimilarityConfig]):
     """A zero-shot reward model: how near a frame's embedding is to that of a goal."""
 
+    embed: Callable[[Tensor], Tensor]
     targets: Tensor  # the goal, and then any baseline
 
     def __init__(self, config: SimilarityConfig) -> None:
         super().__init__(config)
         self._model = image_model(config.model)
-        self._embed = self.on_device(self._model.embed_images)
+        self.embed = self.on_device(self._model.embed_images)
         self.register_buffer("targets", torch.zeros(0))
 
     @torch.no_grad()
@@ -61,13 +62,13 @@ class Similarity(RewardModel[SimilarityConfig]):
         pictures = read_pictures(user_path(path), config.looks + 1 if config.goal_video else 1)
         if config.goal_video and len(pictures) < 2:
             raise UserError(f"{path} holds one picture. Name it as reward.goal_image.")
-        seen = Clip([squared(picture, config.image_size) for picture in pictures]).embedded(self._embed)
+        seen = Clip([squared(picture, config.image_size) for picture in pictures]).embedded(self.embed)
         self.targets = seen if len(seen) == 1 else torch.stack([normalize(seen[1:].mean(0), dim=0), seen[0]])
 
     def score(self, clip: Clip) -> float:
         """Score the clip's last frame or, against a goal video, the mean of all but its first."""
         first = 1 if self.config.goal_video and len(clip.frames) > 1 else -1
-        state = normalize(clip.embedded(self._embed, first).mean(0), dim=0)
+        state = normalize(clip.embedded(self.embed, first).mean(0), dim=0)
         baseline = self.targets[1] if len(self.targets) > 1 else None
         return float(vlm_rm(state, self.targets[0], baseline, self.config.alpha))
 

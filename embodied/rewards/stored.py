@@ -1,6 +1,8 @@
 """A reward on disk: `reward.json` and `weights.safetensors`. Its pretrained model is named, not held."""
 
 import dataclasses
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +11,13 @@ import safetensors.torch
 from safetensors import SafetensorError
 
 from embodied.rewards.config import LearnedConfig, RewardConfig, Threshold
-from embodied.rewards.model import RewardModel
+from embodied.rewards.model import RewardModel, RewardModels
 from embodied_core.errors import UserError
 from embodied_core.files import read_versioned_json, staged_folder, user_path, write_json
 from embodied_core.registry import PLUGIN_HINT
 from embodied_core.settings import CountOrZero, parse
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, WEIGHTS = "reward.json", "weights.safetensors"
 
 
@@ -41,6 +43,24 @@ def save_reward(reward_model: RewardModel[LearnedConfig], folder: Path) -> None:
         write_json(staging / MANIFEST, dataclasses.asdict(manifest))
         tensors = {name: value.clone().contiguous() for name, value in reward_model.state_dict().items()}
         (staging / WEIGHTS).write_bytes(safetensors.torch.save(tensors))
+
+
+def save_rewards(models: RewardModels, folder: Path) -> None:
+    """Write a run's reward models to `folder`. Those of several tasks go in numbered folders inside it."""
+    with nullcontext(folder) if folder.exists() else staged_folder(folder) as staging:  # all appear at once
+        for number, model in enumerate(models.values()):
+            save_reward(model, staging / str(number) if len(models) > 1 else staging)
+
+
+def of_each_task(config: LearnedConfig, names: Sequence[str]) -> dict[str, LearnedConfig]:
+    """Return the settings of each task's model, with the keys and the folders of `save_rewards`."""
+    if len(names) == 1:
+        return {"": config}
+    if config.path is None:
+        return dict.fromkeys(names, config)
+    root = user_path(config.path)
+    root = root / "reward" if (root / "reward").is_dir() else root
+    return {name: dataclasses.replace(config, path=str(root / str(at))) for at, name in enumerate(names)}
 
 
 def stored_settings(config: LearnedConfig) -> LearnedConfig:

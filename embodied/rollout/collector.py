@@ -182,6 +182,7 @@ class LocalCollector:
                 "notes": np.array(self._extras[index]),
                 "demo_start": self._demo_starts[index],
                 "task": rollout.task.member,
+                "judged": rollout.task.judged(),
             }
             for index, rollout in self._rollouts.items()
         }
@@ -196,6 +197,8 @@ class LocalCollector:
         for key, saved in state["envs"].items():
             index, start = int(key), saved.get("demo_start")
             rollout = self._begin(index, saved["seed"], start and DemoStart(*start), saved.get("task"))
+            if saved.get("judged") is not None:  # the reward may have been refitted since
+                rollout.task.recall(saved["judged"])
             for action in saved["actions"]:
                 if rollout.episode is None:
                     Rollout.advance([rollout], [action])

@@ -22,7 +22,9 @@ class Candidate:
     training: Tally = field(default_factory=Tally)
 
 
-def choose(clone: Candidate, best: Candidate | None, last: Candidate, batch: int, most: int) -> Candidate:
+def choose(
+    clone: Candidate, best: Candidate | None, last: Candidate, batch: int, most: int, doubt: float = 0.0
+) -> Candidate:
     """Return the policy to ship.
 
     The best of several validations is flattered by luck, so it has to beat the last iterate on all the
@@ -34,13 +36,14 @@ def choose(clone: Candidate, best: Candidate | None, last: Candidate, batch: int
         last: The last iterate.
         batch: Episodes to play at a time, where a choice is close.
         most: The most validation episodes that any candidate is given in all.
+        doubt: The lead in success that another needs over the last iterate, where the judge may err.
     """
     winner = last
     if best is not None:
         _settle(best, last, batch, most, with_training=True)
-        winner = best if _evidence(best, True).mean > _evidence(last, True).mean else last
+        winner = best if _evidence(best, True).mean > _evidence(last, True).mean + doubt else last
     _settle(clone, winner, batch, most, with_training=False)
-    return winner if winner.validation.mean >= clone.validation.mean else clone
+    return winner if winner.validation.mean + doubt >= clone.validation.mean else clone
 
 
 def _settle(first: Candidate, second: Candidate, batch: int, most: int, with_training: bool) -> None:

@@ -15,6 +15,8 @@ def upgraded(state: State) -> State:
 
 def upgraded_settings(fields: State) -> State:
     """Return a run's config.yaml, with version 0.1's behaviour for the settings that it lacked."""
+    if isinstance(reward := fields.get("reward"), dict) and "checks" in reward:  # a reward model's
+        fields = fields | {"reward": {"refit": False} | reward}
     policy, task = fields.get("policy"), fields.get("task")
     if (
         "encoder" in fields

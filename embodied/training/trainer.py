@@ -1,13 +1,15 @@
 """The trainer: the one loop that finetunes with every method. It collects, updates, logs and validates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeAlias
 
 from embodied.algorithms.base import Algorithm, Buffer, Clock
 from embodied.algorithms.encoder_learning import EncoderLearning
+from embodied.buffers.batch import Trajectory
 from embodied.rewards.learned import with_true_outcome
+from embodied.rewards.relabelling import Relabeller
 from embodied.rollout.collector import Collector
 from embodied.rollout.gentleness import is_gentle_success
 from embodied.rollout.scores import episode_return
@@ -27,6 +29,7 @@ SHOWN = {  # a collector's metrics, as the progress bar shows them
     "intervention_rate": "helped {:.0%}",
     "slowest_step_ms": "slowest step {:.0f} ms",
     "safety_stops": "stops {}",
+    "resets": "resets {}",
     "collectors": "collectors {}",
     "policy_lag": "lag {:.0f}",
 }
@@ -45,7 +48,8 @@ class Schedule:
         validate_every: Between validations.
         checkpoint_every: Between checkpoints.
         offline_updates: How many updates come before the first env step.
-        validate_offline: Whether to validate the policy after those.
+        validate_offline: Whether to validate the policy after those, and after `log_updates`.
+        log_updates: How many batches are then learned from old logs.
     """
 
     steps: int
@@ -54,13 +58,14 @@ class Schedule:
     checkpoint_every: int
     offline_updates: int = 0
     validate_offline: bool = False
+    log_updates: int = 0
 
 
 class Trainer(Composite):
     """Drives an algorithm. Each duty is due by the counters alone, so it can stop and resume at any poll."""
 
     parts: tuple[str, ...] = ("algorithm", "buffer", "reward", "collector", "averages")
-    values = ("offline_updates", "recent", "logged_at", "validated_at")
+    values = ("offline_updates", "log_updates", "has_logs", "recent", "logged_at", "validated_at")
 
     def __init__(
         self,
@@ -69,9 +74,12 @@ class Trainer(Composite):
         collector: Collector,
         schedule: Schedule,
         encoder: EncoderLearning | None = None,
+        relabeller: Relabeller | None = None,
+        logs: Callable[[], Iterable[Episode]] | None = None,
     ) -> None:
-        self.encoder = encoder
-        self.parts += () if encoder is None else ("encoder",)
+        self.encoder, self.relabeller, self._logs = encoder, relabeller, logs
+        self.parts += tuple(name for name in ("encoder", "relabeller") if getattr(self, name) is not None)
+        self.log_updates, self.has_logs = 0, False
         self.algorithm, self.buffer, self.collector = algorithm, buffer, collector
         self.reward = algorithm.context.reward
         self.schedule = schedule
@@ -81,17 +89,16 @@ class Trainer(Composite):
         self.validated_at = -1 if schedule.validate_offline else 0
 
     def load_state_dict(self, state: State, /) -> None:
-        super().load_state_dict({"reward": self.reward.state_dict()} | state)  # format 1 may have none
+        newer = {"reward": self.reward.state_dict(), "log_updates": 0, "has_logs": False}
+        super().load_state_dict(newer | state)  # which an older checkpoint may lack
 
     def run(self, run: ActiveRun, validate: Validate) -> None:
         """Train until the schedule ends, or a callback asks to stop."""
-        schedule, total = self.schedule, self.schedule.offline_updates
+        schedule = self.schedule
         update: Update = self.algorithm.update
         if self.algorithm.graphable:
             update = graphed(update, self.algorithm.random.device, run.progress.warn)
-        for done in offline_updates(run, "offline", "Offline", self.averages, self.offline_updates, total):
-            self._update(run, update, Clock(done, total, offline=True))
-            self.offline_updates += 1
+        self._learn_offline(run, update)
         saved_at = self.collector.steps
         run.progress.begin("Finetuning", schedule.steps, saved_at)
         while True:
@@ -104,6 +111,8 @@ class Trainer(Composite):
                 for metrics in self.encoder.learn(clock):
                     self.averages.add(metrics)
                 run.poll()
+            if self.relabeller is not None and not run.stop_requested and self.relabeller.is_due(step):
+                run.record("reward", step, self.relabeller.learn(step))
             self.averages.read()
             end = step if run.stop_requested else schedule.steps
             if is_due(step, self.logged_at, schedule.log_every, end):
@@ -120,6 +129,29 @@ class Trainer(Composite):
             if not run.stop_requested:
                 self._collect(run, end - step)
 
+    def _learn_offline(self, run: ActiveRun, update: Update) -> None:
+        """Store any logs, and take the updates that come before the first env step."""
+        if self._logs is not None and not self.has_logs:
+            for episode in self._logs():
+                self._store(Trajectory(episode), from_log=True)
+            self.has_logs = True
+        total = self.schedule.offline_updates
+        for done in offline_updates(run, "offline", "Offline", self.averages, self.offline_updates, total):
+            self._update(run, update, Clock(done, total, offline=True))
+            self.offline_updates += 1
+        total = self.schedule.log_updates
+        for done in offline_updates(run, "logs", "From logs", self.averages, self.log_updates, total):
+            self._update(run, update, Clock(done, total, from_logs=True))
+            self.log_updates += 1
+
+    def _store(self, trajectory: Trajectory, from_log: bool = False) -> None:
+        episode = self.reward.label(trajectory.episode)
+        if self.encoder is not None:
+            episode = self.encoder.remember(episode)
+        self.buffer.add(trajectory._replace(episode=episode))
+        if self.relabeller is not None:
+            self.relabeller.remember(episode, from_log)
+
     def _update(self, run: ActiveRun, update: Update, clock: Clock) -> None:
         batch = self.algorithm.sample(self.buffer, clock)
         with computing_in(run.precision):
@@ -132,10 +164,7 @@ class Trainer(Composite):
 
     def _collect(self, run: ActiveRun, at_most: int) -> None:
         for trajectory in self.algorithm.collect(self.collector, at_most):
-            episode = self.reward.label(trajectory.episode)
-            if self.encoder is not None:
-                episode = self.encoder.remember(episode)
-            self.buffer.add(trajectory._replace(episode=episode))
+            self._store(trajectory)
             if not trajectory.from_demo:
                 self._remember(trajectory.episode)
                 if self.algorithm.limits_descent:

@@ -6,9 +6,13 @@ from types import TracebackType
 
 from rich import progress
 from rich.console import Console
+from rich.text import Text
 
 from embodied.utils.text import printable
+from embodied_core.images import resized
+from embodied_core.spec import Array, Camera
 
+PICTURE_COLUMNS = 64
 LINE_SECONDS = 20
 REDRAWS_PER_SECOND = 4
 
@@ -69,6 +73,18 @@ class Progress:
     def say(self, message: str) -> None:
         """Print a message as plain text."""
         self._console.print(message)
+
+    def show(self, picture: Array) -> None:
+        """Draw a square uint8 image, two pixels to a character, if the terminal has colours."""
+        if self._console.color_system is None:
+            return
+        side = max(min(PICTURE_COLUMNS, self._console.width) // 2, 1) * 2
+        pixels, text = resized(picture, Camera(side, side)), Text()
+        for upper, lower in zip(pixels[::2], pixels[1::2], strict=True):
+            for top, bottom in zip(upper, lower, strict=True):
+                text.append("▀", f"#{top.tobytes().hex()} on #{bottom.tobytes().hex()}")
+            text.append("\n")
+        self._console.print(text, end="")
 
     def warn(self, message: str) -> None:
         """Print a warning on one line, without any control characters that it holds."""

@@ -1,7 +1,7 @@
 """The tasks that one task's settings stand for: a list of names, a set such as MT10, or a scene's goals."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +69,11 @@ def _for_goal(config: TaskConfig, name: str, goal: Mapping[str, str]) -> TaskCon
         )
     texts["instruction"] = texts["instruction"] or name.replace("_", " ")
     return replace(config, **texts)
+
+
+def member_for(names: Sequence[str], seed: int) -> str:
+    """Return which of several tasks a seed plays. Evenly spaced seeds take them in turn."""
+    return names[sum(divmod(seed, 4)) % len(names)]
 
 
 def only_member(config: TaskConfig) -> TaskConfig:

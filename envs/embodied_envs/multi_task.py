@@ -8,6 +8,7 @@ import numpy as np
 
 from embodied_core.errors import UserError, unknown_name
 from embodied_core.spec import Array, Camera, Observation
+from embodied_envs.members import member_for
 from embodied_envs.task import Step, Task
 
 SPARE = 16  # idle envs that are kept, besides one for each task
@@ -102,8 +103,8 @@ class MultiTask(Task):
         self, seed: int | None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         others = dict(options or {})
-        turn = int(np.random.default_rng().integers(2**32)) if seed is None else sum(divmod(seed, 4))
-        name = others.pop("task", self.members[turn % len(self.members)])
+        turn = int(np.random.default_rng().integers(2**32)) if seed is None else seed
+        name = others.pop("task", member_for(self.members, turn))
         if name not in self.members:
             raise unknown_name("task", name, self.members)
         self._become(name)

@@ -42,6 +42,7 @@ class Rollout:
         self.actions: list[Array] = []
         self.rewards: list[float] = []
         self.loads: list[float] = []
+        self.stages_reached: list[int] = []
         self.episode: Episode | None = None  # set by the step that ends it
         self._on_observation = on_observation or (lambda *_: None)
         self._on_observation(self, False)
@@ -57,6 +58,8 @@ class Rollout:
             rollout.rewards.append(float(step.reward))
             if (load := rollout.task.parts.load) is not None:
                 rollout.loads.append(load())
+            if "stages_reached" in step.info:
+                rollout.stages_reached.append(int(step.info["stages_reached"]))
             ends = step.terminated or step.truncated or last or len(rollout.actions) >= rollout.time_limit
             rollout._on_observation(rollout, ends)
             if ends:
@@ -79,6 +82,10 @@ class Rollout:
             score=None if self.task.progress is None else float(self.task.progress(rewards).max()),
             loads=np.array(self.loads, np.float32) if self.loads else None,
             stage=stage if isinstance(stage := last.info.get("stage"), str) else None,
+            stages_reached=np.array(self.stages_reached)
+            if len(self.stages_reached) == len(rewards)
+            else None,
+            judged=self.task.judged(),
         )
 
 

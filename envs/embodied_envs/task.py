@@ -327,6 +327,13 @@ class Task(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Return the task's own (success, return) if a reward model replaces them, or else two Nones."""
         return None, None
 
+    def judged(self) -> dict[str, Array] | None:
+        """Return what a reward model has made of this episode so far, or None if there is no such model."""
+        return None
+
+    def recall(self, judged: Mapping[str, Array]) -> None:
+        """Make the episode that has just begun repeat the verdicts that `judged` gave, as it is replayed."""
+
     def _rendered(self) -> Observation:
         observation = self.sight()
         return dict(observation) if isinstance(observation, LazyObservation) else observation

@@ -103,6 +103,13 @@ def test_a_format_1_reward_scores_as_it_did():
     assert reward_model.score(Clip([PICTURE])) == pytest.approx(0.1 + PICTURE.mean() / 255, abs=1e-4)
 
 
+def test_a_format_2_reward_keeps_its_correction():
+    reward_model = load_reward(PreferenceConfig(path=str(FIXTURES / "reward-v2")))
+    check = reward_model.check(Clip([PICTURE]))
+    assert check.score == pytest.approx(0.1 + PICTURE.mean() / 255, abs=1e-4)
+    assert check.rating == pytest.approx(check.score - PICTURE.mean() / 510 + 0.05, abs=1e-3)
+
+
 def test_a_format_1_episode_from_an_arm_is_whole():
     episode, notes = Journal(FIXTURES / "journal-v1").read(0)
     assert episode.observations["state"].tolist() == [[0], [1], [2]]

@@ -61,7 +61,10 @@ class RewardJob:
 
 def _require_learned(reward: RewardConfig) -> LearnedConfig:
     if not isinstance(reward, LearnedConfig):
-        raise UserError("reward=task is the task's own. Choose a learned reward; `embodied list` shows them.")
+        raise UserError(
+            f"reward={reward.name} uses the task's own success. Choose one from cameras; `embodied list` "
+            "shows them."
+        )
     return reward
 
 

@@ -131,8 +131,9 @@ class FileTask(SceneEnv):
             self.reached += 1
         return {"success": success} | self._next_stage()
 
-    def _next_stage(self) -> dict[str, str]:
-        return {"stage": self.stages[self.reached]} if self.reached < len(self.stages) else {}
+    def _next_stage(self) -> dict[str, Any]:
+        info = {"stages_reached": self.reached} if self.stages else {}
+        return info | ({"stage": self.stages[self.reached]} if self.reached < len(self.stages) else {})
 
     @property
     def has_expert(self) -> bool:

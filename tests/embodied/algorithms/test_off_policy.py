@@ -13,8 +13,8 @@ from embodied.algorithms import Batch, Clock, OffPolicyBatch, with_cloning_noise
 from embodied.algorithms.cloning import cloning_loss
 from embodied.algorithms.dsrl import DSRLConfig
 from embodied.algorithms.expo import EXPOConfig
-from embodied.algorithms.iql import IQLConfig, advantage_weights
-from embodied.algorithms.objectives import expectile_loss
+from embodied.algorithms.iql import IQLConfig
+from embodied.algorithms.objectives import advantage_weights, expectile_loss
 from embodied.algorithms.residual import ResidualConfig
 from embodied.algorithms.rlpd import RLPDConfig
 from embodied.rewards.task import DenseReward

@@ -19,11 +19,12 @@ OFF = CRITIC | {"critic_batch": 8, "warmup_steps": 20, "warmup_updates": 4, "ste
 HEAD = {"widths": [4]}
 METHODS = {
     "ogpo": OFF | {"states": 4, "bc_batch": 4, "best_of": 2, "chi2_weight": 0.1, "round": 2},
+    "calql": OFF | {"states": 4, "bc_batch": 4, "round": 2},
     "rlpd": OFF | HEAD,
     "dsrl": OFF | HEAD | {"offline_updates": 2},
     "expo": OFF | HEAD | {"best_of": 2, "bc_batch": 4},
     "residual": OFF | HEAD | {"offline_updates": 2},
-    "iql": OFF | {"offline_updates": 2, "bc_batch": 4},
+    "iql": OFF | {"offline_updates": 2, "bc_batch": 4, "famo2o": True},
     "dppo": CRITIC | {"epochs": 1},
     "resip": CRITIC | HEAD | {"epochs": 1},
     "distill": {"steps_per_update": 10},

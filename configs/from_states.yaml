@@ -1,4 +1,4 @@
-# What OGPO changes for a flow policy that learns from object poses, in simulation, in these suites.
+# What OGPO changes for a flow policy that learns from object poses, in these suites or from logs alone.
 # docs/methods/ogpo.md gives the reasons.
 suites: [franka, so101, scene, aloha, metaworld]
 settings:

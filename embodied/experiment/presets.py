@@ -78,14 +78,12 @@ def preset_layers(verb: str, kind: type, chosen: Mapping[str, str]) -> list[Flat
 def from_states(config: Any, method: str) -> dict[str, Any]:
     """Return the settings of from_states.yaml that suit a `TrainConfig` whose `algo=` is `method`."""
     recipe = _read(config_folder() / "from_states.yaml")
-    usual = method == "ogpo" and config.policy.name == "flow"
-    from_logs = (
-        config.task.suite == "none" and config.init and not config.robot
-    )  # cameras turn `dynamics` off
+    usual = method == "ogpo" and config.policy.name == "flow" and not config.robot
+    from_logs = config.task.suite == "none" and config.init
     if not usual or not (from_logs or config.task.suite in recipe["suites"]) or config.task.cameras:
         return {}
     settings = dict(recipe["settings"])
-    if config.reward.name != "task" or config.robot:  # neither can begin part-way through a demonstration
+    if config.reward.name != "task":  # which judges whole episodes
         settings["algo"] = settings["algo"] | {"demo_starts": 0.0}
     few = config.demos.path is None and (config.demos.episodes or 0) <= int(recipe["few_demos"])
     return settings | ({"bc": recipe["cloning"]} if few else {})

@@ -2,7 +2,8 @@
 
 The model itself stays as it was. A linear correction on its frozen features is added to its score, and fitted
 by logistic regression to three kinds of frame: the examples that the model began with, the ends of episodes
-that a labeller was asked about, and the policy's own.
+that a labeller was asked about, and, if there is no labeller, the policy's own ends that look nothing like
+success.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,9 +28,9 @@ from embodied_core.spec import Array
 MOST_EXAMPLES = 10  # demonstrations that are embedded for a model that keeps no examples
 LOGITS = 8.0  # between the mean scores of success and of its absence, before any correction
 DECAY = 1e-4
-RECENT = 100  # episodes whose frames are taken for the policy's own
+RECENT = 100  # episodes whose ends are taken for the policy's own
 EARLY = 0.4  # of a passed episode: until then it is certainly unfinished
-UNLABELLED = 0.5  # the weight of the policy's own ends, beside the examples of success
+UNLABELLED = 0.5  # the weight of the policy's own ends, if all are strange, beside the examples of success
 LAST_QUESTION = 0.8  # of a run. The policy has the rest to learn from the answers
 CANDIDATES = 40  # the latest episodes, whose pictures are kept to ask about
 EXPLOITED, LEAST_PASSES = 0.5, 8  # the share of recent passes whose loss is reported, and of how many
@@ -164,8 +165,8 @@ class Refitter(Relabeller):
     def _novelty(self, episode: State) -> float:
         examples = self._examples[episode["task"]]
         asked = [each["features"][-1:] for each in self.answers if each["task"] == episode["task"]]
-        known = np.concatenate([examples.features[examples.positive > 0], *asked], dtype=np.float32)
-        return float(np.linalg.norm(known - episode["features"][-1], axis=1).min())
+        known = np.concatenate([examples.features[examples.positive > 0], *asked])
+        return float(_distances(episode["features"][-1:], known)[0])
 
     def _margin(self, episode: State) -> float:
         model = self._models[episode["task"]]
@@ -174,8 +175,10 @@ class Refitter(Relabeller):
     def _refitted(self, task: str) -> Tensor:
         model, first = self._models[task], self._examples[task]
         answered = [_answered(each) for each in self.answers if each["task"] == task]
-        unasked = [each for each in self.episodes[-RECENT:] if each["task"] == task and "answer" not in each]
-        groups = [_balanced([first, *answered]), *_own_frames(unasked, not self._config.questions)]
+        groups = [_balanced([first, *answered])]
+        own = [each for each in self.episodes[-RECENT:] if each["task"] == task]
+        if own and not self._config.questions:
+            groups.append(_strange_ends(own, first))
         model.correction = self.first_corrections[task]
         fitted = correction(model, _joined(groups), first)
         return fitted + model.correction if len(model.correction) else fitted
@@ -207,12 +210,21 @@ def _answered(episode: State) -> Examples:
     return Examples(episode["scores"], episode["features"], positive, negative)
 
 
-def _own_frames(episodes: Sequence[State], distrusted: bool) -> list[Examples]:
-    """Return the policy's unlabelled frames as negatives, if they are `distrusted`, as in VICE."""
-    if not episodes or not distrusted:
-        return []
-    scores, features = (np.concatenate([each[key] for each in episodes]) for key in ("scores", "features"))
-    return [Examples(scores, features, np.zeros(len(scores)), np.full(len(scores), UNLABELLED / len(scores)))]
+def _strange_ends(episodes: Sequence[State], first: Examples) -> Examples:
+    """Return as negatives the episodes' ends that are further from any success than a usual negative is.
+
+    VICE takes all of a policy's frames for negatives. With a few demonstrations, that only memorises them.
+    """
+    scores, features = (np.array([each[key][-1] for each in episodes]) for key in ("scores", "features"))
+    successes = first.features[first.positive > 0]
+    usual = np.median(_distances(first.features[first.negative > 0], successes))
+    strange = _distances(features, successes) > usual
+    return Examples(scores, features, np.zeros(len(scores)), strange * UNLABELLED / len(scores))
+
+
+def _distances(features: Array, known: Array) -> Array:
+    """Return how far each of some frames, (N, D), is from the nearest of those `known`."""
+    return torch.cdist(torch.from_numpy(features).float(), torch.from_numpy(known).float()).amin(1).numpy()
 
 
 def _balanced(groups: Sequence[Examples]) -> Examples:

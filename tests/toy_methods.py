@@ -13,6 +13,7 @@ METHODS = {
     "residual": f"{OFF} {HEAD} algo.scale=0.5",
     "expo": f"{OFF} {HEAD} algo.best_of=2 algo.scale=0.3 algo.bc_batch=32",
     "dsrl": f"{OFF} {HEAD} algo.entropy=-0.5 algo.critic_tau=0.2",
+    "calql": f"{OFF} algo.states=32 algo.bc_batch=32 algo.actor_tau=0.2 algo.conservatism=0.1",
     "rlpd": f"{OFF} {HEAD}",
     "iql": f"{CRITIC} algo.critic_batch=64 algo.bc_batch=64 algo.actor_learning_rate=3e-3"
     " algo.offline_updates=400",

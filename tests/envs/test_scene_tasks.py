@@ -36,7 +36,7 @@ def test_the_observations_are_the_robot_s_and_each_body_s_and_joint_s(tmp_path):
 def test_an_example_s_script_succeeds_and_passes_its_stages_in_order(name):
     env = embodied.make_env(EXAMPLES / f"{name}.yaml")
     observation, infos = play(env)
-    assert infos[-1] == {"success": True}
+    assert infos[-1] == {"success": True, "stages_reached": len(env.unwrapped.stages)}
     assert list(dict.fromkeys(info["stage"] for info in infos[:-1])) == list(env.unwrapped.stages)
     if name == "stack":
         assert observation["red_pose"][2] == pytest.approx(0.03 + 0.0125, abs=0.002)
@@ -166,7 +166,7 @@ def test_a_cube_that_is_still_held_is_not_on_another(tmp_path):
         tmp_path, expert="grasp(red); place(blue)", time_limit=70, stages={"down": "touching(red, blue)"}
     )
     _, infos = play(embodied.make_env(task))
-    assert infos[-1] == {"success": False}  # it has no stage left: the cubes did touch
+    assert infos[-1] == {"success": False, "stages_reached": 1}  # it has no stage left: the cubes did touch
 
 
 def test_a_script_fetches_what_it_drops():

@@ -62,7 +62,7 @@ class RewardJob:
 def _require_learned(reward: RewardConfig) -> LearnedConfig:
     if not isinstance(reward, LearnedConfig):
         raise UserError(
-            f"reward={reward.name} uses the task's own success. Choose one from cameras; `embodied list` "
+            f"reward={reward.name} uses the task's own success. Choose a learned reward; `embodied list` "
             "shows them."
         )
     return reward

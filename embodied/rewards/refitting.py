@@ -86,7 +86,7 @@ class Refitter(Relabeller):
         warn: Shows a warning.
 
     Attributes:
-        answers: Each episode that was asked about, with its `answer`, and whether it had `passed`.
+        answers: Each episode that was asked about, with its `answer`.
         exploited: How many refits have rejected most of what had lately passed.
     """
 
@@ -138,8 +138,8 @@ class Refitter(Relabeller):
         while len(self.answers) < due and (episode := self._most_telling()) is not None:
             answer = self._ask(Question(episode["picture"], episode["task"], episode["truth"]))
             episode |= {"answer": answer, "picture": None}
-            kept = {key: episode[key] for key in ("steps", "scores", "features", "length", "task", "answer")}
-            self.answers.append(kept | {"passed": episode["success"]})
+            kept = "steps", "scores", "features", "length", "task", "answer"
+            self.answers.append({key: episode[key] for key in kept})
         passed = [episode for episode in self.episodes[-CANDIDATES:] if episode["success"]]
         self.corrections = {task: self._refitted(task) for task in self._models}
         rejected = sum(not self.label(episode)[1] for episode in passed)

@@ -232,3 +232,17 @@ def test_the_share_of_the_velocity_falls_smoothly_towards_a_limit():
     shares = np.array([coasting_share(ENVELOPE, pose, 0.1 * down) for pose in allowed])
     assert shares[0] == 1 and shares[-1] < 0.05
     assert np.abs(np.diff(shares)).max() < 0.025
+
+
+def test_a_hot_arm_that_is_also_pushing_stops_for_heat_and_relaxes_to_its_measured_pose(connect, franky):
+    driver = connect()
+    loop, reports = enabled_loop(driver)
+    read = driver.read
+    blocked = read().joints
+    driver.read = lambda: read()._replace(joints=blocked)
+    drive(loop, np.eye(7)[0] * 0.02, 100)
+    assert franky.targets[-1][0][0] == pytest.approx(blocked[0] + 0.02, abs=1e-3)
+    driver.read = lambda: read()._replace(joints=blocked, load=1.5, heat=1.1)
+    drive(loop, np.eye(7)[0] * 0.02, 100)
+    assert "too hot" in reports[-1]["fault"]
+    assert franky.targets[-1][0][0] == pytest.approx(blocked[0], abs=1e-3)

@@ -128,8 +128,12 @@ def presets_table(group: str) -> str:
         settings = read_yaml(path)
         if path.parent != folder and not path.read_text("utf-8").startswith(presets.TOP_LEVEL):
             settings = {group: settings}
-        if path.stem == "from_states":
-            settings = settings["settings"] | {"bc": settings["cloning"]}
+        if "parts" in settings:
+            lines += [
+                f"| {when.capitalize()} | {_assignments(part, '')} |"
+                for when, part in settings["parts"].items()
+            ]
+            continue
         tuned = settings.pop("tuned", {})
         parts = [_assignments(settings, "", skip=f"{group}.{presets.name_key(group)}={path.stem}")]
         parts += [f"With `algo={method}`: {_assignments(keys, 'algo.')}" for method, keys in tuned.items()]

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, NamedTuple
 
 from torch import Tensor
 
-from embodied.buffers.augmentation import augmented
+from embodied.buffers.augmentation import augmented, with_pose_noise
 from embodied.buffers.batch import Batch, DataSource
 from embodied.buffers.hindsight import TO_GO
 from embodied.utils.optim import TrainState, cosine_decay, ema_rate, frozen_copy
@@ -34,6 +34,8 @@ class CloningConfig:
     """The largest random shift of an image, as a share of its side."""
     jitter: Fraction = 0.1
     """The largest random change in the contrast and brightness of each of an image's colours."""
+    pose_noise: NonNegative = 0.0
+    """Noise on absolute poses, as a share of their standard deviation, in cloning and OGPO's cloning loss."""
     hindsight: NonNegative = 1.0
     """The weight of the image encoder's side loss: to predict how far the tool still had to go."""
     learning_rate: Positive = 1e-3
@@ -104,6 +106,7 @@ class Cloning(Composite):
         else:
             batch = source.sample(self.config.image_batch, self.random, horizon)
             batch = self.config.augment(batch, encoder, self.random)
+        batch = batch._replace(obs=with_pose_noise(batch.obs, self.random, self.config.pose_noise))
         if self.actor.language is not None and self.actor.language.manifest.optional:
             told = self.random.uniform(batch.size, 1, 1) >= UNTOLD
             batch = batch._replace(obs=batch.obs | {INSTRUCTION: told * batch.obs[INSTRUCTION]})

@@ -46,7 +46,7 @@ class EncoderConfig:
     learning_rate: Positive = 5e-4
     """Its learning rate, which decays by a cosine to a tenth."""
     critic_weight: NonNegative = 1.0
-    """The weight of the critic's loss beside that of cloning successes, unless the critic is privileged."""
+    """The weight of a Q function's loss beside that of cloning successes, unless it is privileged."""
     memory: Annotated[float, Range(0, 1024)] = 1.0
     """The GiB of frames that stay in memory, in cloning too. Any more are read from the run's folder."""
 
@@ -93,7 +93,9 @@ class EncoderLearning(Composite):
         if self._owns_replay:
             self.parts += ("replay",)
         asks_critic = config.critic_weight and algorithm.context.privileged is None
-        self._critic = algorithm if asks_critic and isinstance(algorithm, OffPolicyAlgorithm) else None
+        self._critic = None
+        if asks_critic and isinstance(algorithm, OffPolicyAlgorithm) and algorithm.dynamics is None:
+            self._critic = algorithm
 
     def remember(self, episode: Episode) -> Episode:
         """Store a training episode's frames, and return it as the method's buffer takes it."""

@@ -18,6 +18,7 @@ from torch import Tensor
 from embodied.algorithms import objectives
 from embodied.algorithms.base import Context, Metrics, Requirements
 from embodied.algorithms.off_policy import PRIVILEGED, OffPolicyAlgorithm, OffPolicyBatch, OffPolicyConfig
+from embodied.buffers.augmentation import with_pose_noise
 from embodied.buffers.batch import Batch
 from embodied.buffers.mixer import DataMixer, Mix
 from embodied.rollout.collector import ActionOutput
@@ -31,6 +32,10 @@ from embodied_policies.config import Few
 from embodied_policies.heads import best_of
 from embodied_policies.observations import Observations
 from embodied_policies.samplers.base import Chain, DenoiserInput, Schedule
+
+LEAST_PG = (
+    0.15  # of `pg_weight`, under `pg_by_failure`: a policy that always succeeds may still press too hard
+)
 
 
 @register("algo", "ogpo")
@@ -66,11 +71,13 @@ class OGPOConfig(OffPolicyConfig):
     """The weight of the policy gradient. 0 leaves only the cloning of successes."""
     pg_by_evidence: bool = True
     """Scale that weight by the share of successful steps that came from training and not demonstrations."""
+    pg_by_failure: bool = False
+    """Scale that weight by the share of the latest steps that failed, down to 0.15."""
 
     dynamics: bool = False
     """Score a chunk by the value of the state that a learned model says it leads to.
 
-    It is not used with cameras, `best_of` or `offline_updates`, which need a Q function.
+    It is not used with `best_of` or `offline_updates`, which need a Q function.
     """
 
     bc_weight: NonNegative = 1.0
@@ -153,7 +160,7 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
 
     def __init__(self, config: OGPOConfig, context: Context) -> None:
         self.target_actor = context.copy_of_denoiser()
-        needs_q = config.best_of > 1 or config.offline_updates or self.target_actor.spec.cameras
+        needs_q = config.best_of > 1 or config.offline_updates
         super().__init__(config, context, self.target_actor, dynamics=config.dynamics and not needs_q)
         self.round = config.round
         self.actor = frozen_copy(self.target_actor)
@@ -202,12 +209,14 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         if config.pg_weight:
             states = buffer.sample(config.states * self.round, random, mix=Mix(failures=mix.failures))
             weight = config.pg_weight * (buffer.evidence() if config.pg_by_evidence else 1.0)
+            weight *= max(buffer.failure_rate(), LEAST_PG) if config.pg_by_failure else 1.0
             noise = self.group_noise(states.size, random)
             data["states"] = states.with_extras(noise=noise, weight=noise.new_full((), weight))
         if config.bc_weight:
             good = buffer.sample_successes(config.bc_batch * self.round, random, self.actor.config.predicted)
             if good is not None:
-                data["successes"] = good.with_extras(
+                obs = with_pose_noise(good.obs, random, self.context.cloning.pose_noise)
+                data["successes"] = good._replace(obs=obs).with_extras(
                     noise=random.normal(good.size, *self.actor.prediction_shape),
                     time=random.uniform(good.size),
                 )

@@ -1,4 +1,4 @@
-"""Image augmentation: DrQ's random shift (Kostrikov et al. 2021), and colour jitter."""
+"""Data augmentation: DrQ's random shift (Kostrikov et al. 2021), colour jitter, and noise on poses."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,21 @@ from torch import Tensor
 
 from embodied.utils.seeding import Random
 from embodied_policies.observations import Observations
+
+POSES = ("_pose", "joint_positions")  # how the names of absolute poses end
+
+
+def with_pose_noise(obs: Observations, random: Random, share: float) -> Observations:
+    """Add Gaussian noise to the absolute poses in `obs`: `share` of each value's deviation over the batch.
+
+    A network can tell a few demonstrations apart by exact poses, and then does not learn from the offsets
+    between things. With this noise it learns only roughly where things are. A history changes as one.
+    """
+    poses = {name: values for name, values in obs.items() if name.endswith(POSES) and share}
+    return obs | {
+        name: values + share * values[:, :1].std(0, correction=0) * random.normal(*values[:, :1].shape)
+        for name, values in poses.items()
+    }
 
 
 def augmented(

@@ -169,6 +169,12 @@ class DataMixer(Composite):
         """Return the share of all successful steps so far that came from training and not demonstrations."""
         return self.good_steps / (self.good_steps + len(self.demos)) if len(self.demos) else 1.0
 
+    def failure_rate(self) -> float:
+        """Return the share of the latest steps that belong to failed episodes."""
+        window = min(FAILURE_WINDOW, self.replay.written)
+        failed = np.count_nonzero(self.failures >= self.replay.written - window) * self.replay.layout.stride
+        return min(failed / max(window, 1), 1.0)
+
     def _draw_replay(self, count: int, random: Random, mix: Mix) -> Array:
         good = round(count * mix.successes) if len(self.successes) else 0
         bad = round((count - good) * mix.failures * self._rarity_of_failure())

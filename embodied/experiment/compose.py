@@ -63,7 +63,7 @@ def compose(verb: str, kind: type[C], *layers: Mapping[str, Any]) -> C:
         implied.insert(0, flatten(kind, {"stop.success": "auto"}))
     config = parse(kind, merge(*implied, *given))
     if verb == "train" and not outside:
-        if recipe := flatten(kind, presets.from_states(config, options["algo"])):
+        if recipe := presets.ogpo_recipe(kind, config, options["algo"]):
             recipe["algo", "adapt_gamma"] = not any(("algo", "gamma") in layer for layer in given)
         several = presets.for_several_tasks(kind, len(members_of(vars(config)["task"])), options["algo"])
         if recipe or several:

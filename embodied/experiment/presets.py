@@ -75,18 +75,24 @@ def preset_layers(verb: str, kind: type, chosen: Mapping[str, str]) -> list[Flat
     return [flatten(kind, layer) for layer in (*tuning, *general)]
 
 
-def from_states(config: Any, method: str) -> dict[str, Any]:
-    """Return the settings of from_states.yaml that suit a `TrainConfig` whose `algo=` is `method`."""
-    recipe = _read(config_folder() / "from_states.yaml")
+def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
+    """Return the settings of ogpo_recipe.yaml that suit a `TrainConfig` whose `algo=` is `method`."""
+    recipe, task = _read(config_folder() / "ogpo_recipe.yaml"), config.task
     usual = method == "ogpo" and config.policy.name == "flow" and not config.robot
-    from_logs = config.task.suite == "none" and config.init
-    if not usual or not (from_logs or config.task.suite in recipe["suites"]) or config.task.cameras:
+    from_logs = task.suite == "none" and config.init and not task.cameras
+    if not usual or not (from_logs or task.suite in recipe["camera_suites" if task.cameras else "suites"]):
         return {}
-    settings = dict(recipe["settings"])
-    if config.reward.name != "task":  # which judges whole episodes
-        settings["algo"] = settings["algo"] | {"demo_starts": 0.0}
-    few = config.demos.path is None and (config.demos.episodes or 0) <= int(recipe["few_demos"])
-    return settings | ({"bc": recipe["cloning"]} if few else {})
+    few = config.demos.path is None and (config.demos.episodes or 0) <= 20
+    applies = {
+        "always": True,
+        "with up to 20 scripted demonstrations and no cameras": few and not task.cameras,
+        "with offsets and no cameras": (task.offsets or task.suite == "aloha") and not task.cameras,
+        "with a time limit above 250": (task.time_limit or 0) > 250,
+        "with cameras": task.cameras,
+        "with a learned reward": config.reward.name != "task",
+    }
+    chosen = [flatten(kind, part) for name, part in recipe["parts"].items() if applies[name]]
+    return {path: value for part in chosen for path, value in part.items()}
 
 
 def for_several_tasks(kind: type, count: int, method: str) -> FlatSettings:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from embodied.algorithms.cloning import hindsight_loss
-from embodied.buffers.augmentation import augmented, shifted
+from embodied.buffers.augmentation import augmented, shifted, with_pose_noise
 from embodied.buffers.frame_store import GIB, FrameStore, require_disk
 from embodied.buffers.hindsight import TO_GO, to_go
 from embodied.utils.devices import CPU
@@ -102,3 +102,12 @@ def test_a_history_is_augmented_as_one_and_each_row_differently():
         assert torch.equal(images[:, 0], images[:, 2])
         assert not torch.equal(images[0], images[1])
     assert (images - image).abs().max() <= 0.2 * 255
+
+
+def test_pose_noise_follows_each_values_spread_and_leaves_offsets_and_motion_alone():
+    random = Random(0, "test")
+    poses = random.normal(4000, 1, 2) * torch.tensor([3.0, 0.0]) + torch.tensor([[0.0], [1.0]])
+    noisy = with_pose_noise({"nut_pose": poses, "tool_to_nut": poses}, random, 0.5)
+    assert noisy["tool_to_nut"] is poses
+    assert (noisy["nut_pose"] - poses)[:, 0].std(0).tolist() == pytest.approx([1.5, 0], abs=0.06)
+    assert torch.allclose(noisy["nut_pose"].diff(dim=1), torch.ones(()), atol=1e-5)

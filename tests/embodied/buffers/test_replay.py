@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -121,3 +123,12 @@ def test_replay_draws_only_the_steps_at_which_the_policy_looked():
         batch.obs["state"].flatten().tolist(), batch.next_obs["state"].flatten().tolist(), strict=True
     )
     assert set(pairs) == {(0, 3), (3, 6), (6, 7), (100, 103), (103, 106)}
+
+
+def test_the_failure_rate_counts_the_latest_steps_and_forgets_old_failures():
+    layout = Layout(toy.spec())
+    mixer, rates = DataMixer(ReplayBuffer(layout, 10_000), ReplayBuffer.of(layout, []), 0.9, 100), []
+    for length, success in ((3000, False), (1000, True), (2000, True), (1000, True)):
+        mixer.add(Trajectory(dataclasses.replace(toy.episode(length), success=success)))
+        rates.append(mixer.failure_rate())
+    assert rates == pytest.approx([1, 0.75, 0.25, 0], abs=0.002)

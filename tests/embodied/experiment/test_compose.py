@@ -253,12 +253,14 @@ def test_any_text_in_kwargs_survives_a_config_file(tmp_path_factory, text):
         ({"demos.episodes": 100}, True, 4000),
         ({"demos.path": "mine"}, True, 4000),
         ({"algo.dynamics": False, "bc.steps": 7}, False, 7),
-        ({"task.cameras": ["wrist"]}, False, 4000),
+        ({"task.cameras": ["wrist"]}, True, 2000),
+        ({"task": "metaworld", "task.cameras": ["wrist"]}, False, 4000),
+        ({"task": "aloha"}, True, 3000),
         ({"task": "adroit"}, False, 4000),
         ({"robot": "sim"}, False, 4000),
     ],
 )
-def test_the_recipe_for_object_poses_applies_only_where_it_was_tuned(settings, dynamics, cloning_steps):
+def test_ogpos_recipe_applies_only_where_it_was_tuned(settings, dynamics, cloning_steps):
     config = compose("train", TrainConfig, settings)
     assert (config.algo.dynamics, config.bc.steps) == (dynamics, cloning_steps)
 

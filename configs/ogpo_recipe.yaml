@@ -20,15 +20,15 @@ parts:
   with up to 20 scripted demonstrations and no cameras:
     bc: {steps: 1000, batch_size: 128, learning_rate: 2.0e-3}
   with offsets and no cameras:
-    bc: {steps: 3000, pose_noise: 1.0}
+    bc: {steps: 3000, pose_noise: 2}
     algo: {pg_by_failure: true}
     eval: {every: 20_000}
   with a time limit above 250:
     algo: {return_chunks: 32}
     eval: {every: 50_000}
   with cameras:
-    bc: {steps: 2000}
-    algo: {pg_weight: 3, pg_by_failure: true, demo_starts: 0}
+    bc: {steps: 2000, pose_noise: 3}
+    algo: {steps_per_update: 5, pg_weight: 3, pg_by_failure: true, demo_starts: 0}
     eval: {every: 20_000}
   with a learned reward:
     algo: {demo_starts: 0}

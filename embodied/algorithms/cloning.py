@@ -35,7 +35,7 @@ class CloningConfig:
     jitter: Fraction = 0.1
     """The largest random change in the contrast and brightness of each of an image's colours."""
     pose_noise: NonNegative = 0.0
-    """Noise on absolute poses, as a share of their standard deviation, in cloning and OGPO's cloning loss."""
+    """Noise on joints and on poses' x, y and yaw, in standard deviations. OGPO's cloning loss has it too."""
     hindsight: NonNegative = 1.0
     """The weight of the image encoder's side loss: to predict how far the tool still had to go."""
     learning_rate: Positive = 1e-3
@@ -43,10 +43,11 @@ class CloningConfig:
     tau: Rate = 0.005
     """The rate of the EMA that becomes the clone."""
 
-    def augment(self, batch: Batch, encoder: ImageEncoder, random: Random) -> Batch:
-        """Return the batch with its frames augmented. A frozen trunk's stored features cannot be."""
-        cameras = encoder.cameras if encoder.trunk is None else []
-        return batch._replace(obs=augmented(batch.obs, cameras, random, self.shift, self.jitter))
+    def augment(self, batch: Batch, random: Random, encoder: ImageEncoder | None = None) -> Batch:
+        """Augment the poses, and any frames for `encoder`. A frozen trunk's stored features cannot be."""
+        cameras = encoder.cameras if encoder is not None and encoder.trunk is None else []
+        obs = augmented(batch.obs, cameras, random, self.shift, self.jitter)
+        return batch._replace(obs=with_pose_noise(obs, random, self.pose_noise))
 
 
 def with_cloning_noise(batch: Batch, random: Random) -> Batch:
@@ -101,12 +102,9 @@ class Cloning(Composite):
     def sample(self, source: DataSource, progress: float) -> CloningBatch:
         """Draw the next update's batch, augmentation and noise. `progress` goes from 0 to 1."""
         encoder, horizon = self.actor.image_encoder, self.actor.config.predicted
-        if encoder is None or encoder.trunk is not None:
-            batch = source.sample(self.config.batch_size, self.random, horizon)
-        else:
-            batch = source.sample(self.config.image_batch, self.random, horizon)
-            batch = self.config.augment(batch, encoder, self.random)
-        batch = batch._replace(obs=with_pose_noise(batch.obs, self.random, self.config.pose_noise))
+        from_pixels = encoder is not None and encoder.trunk is None
+        count = self.config.image_batch if from_pixels else self.config.batch_size
+        batch = self.config.augment(source.sample(count, self.random, horizon), self.random, encoder)
         if self.actor.language is not None and self.actor.language.manifest.optional:
             told = self.random.uniform(batch.size, 1, 1) >= UNTOLD
             batch = batch._replace(obs=batch.obs | {INSTRUCTION: told * batch.obs[INSTRUCTION]})

@@ -156,7 +156,7 @@ class EncoderLearning(Composite):
         return {name: loss.detach() for name, loss in losses.items()}
 
     def _with_frames(self, batch: Batch) -> Batch:
-        return self._cloning.augment(self.frames.with_frames(batch), self.encoder, self.random)
+        return self._cloning.augment(self.frames.with_frames(batch), self.random, self.encoder)
 
     def load_state_dict(self, state: State, /) -> None:
         super().load_state_dict(state)

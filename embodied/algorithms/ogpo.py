@@ -18,7 +18,6 @@ from torch import Tensor
 from embodied.algorithms import objectives
 from embodied.algorithms.base import Context, Metrics, Requirements
 from embodied.algorithms.off_policy import PRIVILEGED, OffPolicyAlgorithm, OffPolicyBatch, OffPolicyConfig
-from embodied.buffers.augmentation import with_pose_noise
 from embodied.buffers.batch import Batch
 from embodied.buffers.mixer import DataMixer, Mix
 from embodied.rollout.collector import ActionOutput
@@ -215,8 +214,7 @@ class OGPO(OffPolicyAlgorithm[OGPOConfig]):
         if config.bc_weight:
             good = buffer.sample_successes(config.bc_batch * self.round, random, self.actor.config.predicted)
             if good is not None:
-                obs = with_pose_noise(good.obs, random, self.context.cloning.pose_noise)
-                data["successes"] = good._replace(obs=obs).with_extras(
+                data["successes"] = self.context.cloning.augment(good, random).with_extras(
                     noise=random.normal(good.size, *self.actor.prediction_shape),
                     time=random.uniform(good.size),
                 )

@@ -8,20 +8,27 @@ from torch import Tensor
 from embodied.utils.seeding import Random
 from embodied_policies.observations import Observations
 
-POSES = ("_pose", "joint_positions")  # how the names of absolute poses end
+ACROSS = (1.0, 1.0, 0.0, 0.0, 0.0, 1.0)  # the values of a pose that say where on the table: x, y and yaw
 
 
 def with_pose_noise(obs: Observations, random: Random, share: float) -> Observations:
-    """Add Gaussian noise to the absolute poses in `obs`: `share` of each value's deviation over the batch.
+    """Add Gaussian noise to joint positions, and to the x, y and yaw of poses. A history changes as one.
 
-    A network can tell a few demonstrations apart by exact poses, and then does not learn from the offsets
-    between things. With this noise it learns only roughly where things are. A history changes as one.
+    A network can tell a few demonstrations apart by where they are on the table, and then learns neither from
+    images nor from offsets. Height and tilt mean the same everywhere, so they stay exact.
+
+    Args:
+        obs: Each is (B, history, size).
+        random: What to draw from.
+        share: The noise's standard deviation, as a share of each value's over the batch.
     """
-    poses = {name: values for name, values in obs.items() if name.endswith(POSES) and share}
-    return obs | {
-        name: values + share * values[:, :1].std(0, correction=0) * random.normal(*values[:, :1].shape)
-        for name, values in poses.items()
-    }
+    changed = {}
+    for name, values in obs.items():
+        is_pose = name.endswith("_pose") and values.shape[2:] == (len(ACROSS),)
+        if share and (is_pose or name.endswith("joint_positions")):
+            scale = share * values[:, :1].std(0, correction=0) * values.new_tensor(ACROSS if is_pose else 1.0)
+            changed[name] = values + scale * random.normal(*values[:, :1].shape)
+    return obs | changed
 
 
 def augmented(

@@ -10,8 +10,6 @@ from embodied_envs.cameras import WRIST
 from embodied_envs.task import Task
 from embodied_policies.encoders.images import OURS
 
-ABSOLUTE = ("tool_pose", "joint_positions")  # how the names of an arm's absolute pose end
-
 
 def policy_spec(config: TrainConfig, offered: Spec, usual: Sequence[str]) -> Spec:
     """Return `offered` with only the signals in `policy.observations`, or else the `usual` ones."""
@@ -35,14 +33,15 @@ def spec_for_task(config: TrainConfig, task: Task) -> Spec:
     """Return a new policy's Spec. With cameras, its only signals are proprioception."""
     keys = [key for key in task.default_observations if key not in _hidden(config, task)]
     if _needs_no_pose(task.task_spec) and config.policy.relative_to is None:
-        keys = [key for key in keys if not key.endswith(ABSOLUTE)]
+        absolute = ("joint_positions",) if config.bc.pose_noise else ("joint_positions", "tool_pose")
+        keys = [key for key in keys if not key.endswith(absolute)]
     return policy_spec(config, task.task_spec, keys)
 
 
 def _needs_no_pose(spec: Spec) -> bool:
     """Say whether one of our arms has a camera on its wrist, and actions that shift its tool.
 
-    Its absolute pose then does harm: a network memorises a few demonstrations by it, and does not look.
+    Its exact pose then does harm: a network memorises a few demonstrations by it, and does not look.
     """
     kinds = {
         kind for kind in ("target_lead", "joint_lead") for key in spec.observations if key.endswith(kind)

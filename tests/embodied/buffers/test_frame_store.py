@@ -104,10 +104,12 @@ def test_a_history_is_augmented_as_one_and_each_row_differently():
     assert (images - image).abs().max() <= 0.2 * 255
 
 
-def test_pose_noise_follows_each_values_spread_and_leaves_offsets_and_motion_alone():
+def test_pose_noise_follows_each_values_spread_and_leaves_height_tilt_offsets_and_motion_alone():
     random = Random(0, "test")
-    poses = random.normal(4000, 1, 2) * torch.tensor([3.0, 0.0]) + torch.tensor([[0.0], [1.0]])
+    poses = random.normal(4000, 1, 6) * torch.tensor([3.0, 0, 1, 1, 1, 1]) + torch.tensor([[0.0], [1.0]])
     noisy = with_pose_noise({"nut_pose": poses, "tool_to_nut": poses}, random, 0.5)
     assert noisy["tool_to_nut"] is poses
-    assert (noisy["nut_pose"] - poses)[:, 0].std(0).tolist() == pytest.approx([1.5, 0], abs=0.06)
+    assert (noisy["nut_pose"] - poses)[:, 0].std(0).tolist() == pytest.approx(
+        [1.5, 0, 0, 0, 0, 0.5], abs=0.06
+    )
     assert torch.allclose(noisy["nut_pose"].diff(dim=1), torch.ones(()), atol=1e-5)

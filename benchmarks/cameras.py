@@ -21,7 +21,8 @@ EXPERIMENTS = {
     "camera-pick-place": f"task=so101/pick_place {CAMERAS} {BLIND_CRITIC} demos.episodes=20 steps=100_000",
     "taught-peg": f"{CAMERAS} algo=distill task.appearance=1",
     "camera-pusht": f"{learning.PUSH_T} task.cameras=[scene] task.image_size=96 {BLIND_CRITIC} "
-    "policy.relative_to=robot_state demos.keys.scene=img",
+    "policy.relative_to=robot_state demos.keys.scene=img policy.history=1 policy.features=64 "
+    "bc.image_batch=64 bc.shift=0.03 bc.jitter=0 encoder.steps_per_update=16 eval.every=100_000",
     **{
         f"clone-{encoder}": f"{CLONE} policy.encoder={encoder}"
         for encoder in ("patch_cnn", "cnn", "resnet18", "resnet50", "dinov2")

@@ -54,3 +54,13 @@ def test_the_human_actions_lead_to_the_recorded_states():
         place(env, (x, y), block, angle)
         observation = [env.step(action)[0] for action in episode.actions[:40]][-1]
         np.testing.assert_allclose(observation["geometry"], episode.observations["geometry"][40], atol=3)
+
+
+def test_the_camera_shows_what_the_human_data_does_with_no_mark_of_the_action():
+    env = make("pusht/pusht", cameras=["scene"], image_size=96)
+    config = DemosConfig(path=str(recording("pusht_human")), episodes=1, keys={"scene": "img"})
+    (episode,) = load_demos(config, env.task_spec, env.derived).episodes
+    x, y, *block, angle = episode.observations["state"][0].tolist()
+    place(env, (x, y), block, angle)
+    image = env.step(np.array([x, y]))[0]["scene"]
+    assert (np.abs(image.astype(int) - episode.images["scene"][0]).max(2) > 20).sum() < 10

@@ -24,6 +24,7 @@ except ImportError as error:
 
 NAME = "pusht"
 TIME_LIMIT = 300
+VIDEO_SIDE = 300
 GEOMETRY = "geometry"
 SPEC = Spec(
     {STATE: Signal((5,)), GEOMETRY: Signal((18,))},
@@ -63,12 +64,17 @@ class _Native(PushTEnv):  # type: ignore[misc]
             self._measured = pose, super()._get_coverage()
         return self._measured[1]
 
+    def render(self) -> Array:
+        """Draw the observation's image, as in the human data. gym-pusht's `render` marks the last action."""
+        image: Array = self._render(visualize=False)
+        return image
+
 
 class PushT(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Push-T, observed as its five-number state and the `geometry` that follows from it."""
+    """Push-T, observed as its five-number state and its `geometry`. It is drawn `side` pixels square."""
 
-    def __init__(self) -> None:
-        super().__init__(_Native(visualization_width=300, visualization_height=300))
+    def __init__(self, side: int = VIDEO_SIDE) -> None:
+        super().__init__(_Native(observation_width=side, observation_height=side))
         self.observation_space = spaces.Dict(
             [(key, spaces.Box(-np.inf, np.inf, signal.shape)) for key, signal in SPEC.observations.items()]
         )
@@ -91,7 +97,7 @@ def build(config: TaskConfig, render_mode: str | None) -> TaskParts:
         raise UserError("Push-T takes no task.kwargs.")
     instruction = "Push the T-shaped block onto the T-shaped target."
     return TaskParts(
-        PushT(),
+        PushT(config.image_size if config.cameras else VIDEO_SIDE),
         SPEC,
         instruction,
         TIME_LIMIT,

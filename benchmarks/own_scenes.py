@@ -1,6 +1,6 @@
 """Task files, two arms and ALOHA: learning, the scripted experts, and our six tasks against version 0.1's.
 
-python benchmarks/own_scenes.py stack drawer     # learn these on seeds 0, 1 and 2, and rehearse them
+python benchmarks/own_scenes.py stack drawer     # learn these on seeds 0, 1 and 2, and rehearse stack
 python benchmarks/own_scenes.py --experts 50     # each script's success, with and without noise
 python benchmarks/own_scenes.py --release        # in a clone with its history
 """
@@ -35,7 +35,7 @@ def rehearse(name: str, seed: int, folder: Path) -> dict:
     """The shipped policy's success behind the safety layer, on the first starts of its test."""
     import records
 
-    if name.startswith("aloha"):
+    if name != "stack":
         return {}
     arm = ("robot=sim", "robot.realtime=false", "robot.deadline=20", "confirm=false")
     found = records.outcome("eval.json", "deploy", f"checkpoint={folder}", *arm, f"episodes={REHEARSALS}")

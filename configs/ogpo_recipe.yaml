@@ -21,7 +21,8 @@ parts:
     bc: {steps: 1000, batch_size: 128, learning_rate: 2.0e-3}
   with offsets and no cameras:
     bc: {steps: 3000, pose_noise: 2}
-    algo: {pg_by_failure: true}
+    policy: {resolution: 0.005}
+    algo: {pg_weight: 0.8}
     eval: {every: 20_000}
   with a time limit above 250:
     algo: {return_chunks: 32}

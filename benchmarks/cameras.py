@@ -17,7 +17,7 @@ CLONE = f"{CAMERAS} steps=0"
 EXPERIMENTS = {
     "camera-peg": PEG,
     "camera-peg-frozen": f"{PEG} encoder.learns=false",
-    "camera-peg-no-hindsight": f"{PEG} bc.hindsight=0",
+    "camera-peg-privileged": f"{CAMERAS} steps=50_000",
     "camera-pick-place": f"task=so101/pick_place {CAMERAS} {BLIND_CRITIC} demos.episodes=20 steps=100_000",
     "taught-peg": f"{CAMERAS} algo=distill task.appearance=1",
     "camera-pusht": f"{learning.PUSH_T} task.cameras=[scene] task.image_size=96 {BLIND_CRITIC} "

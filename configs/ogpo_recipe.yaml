@@ -20,16 +20,20 @@ parts:
   with up to 20 scripted demonstrations and no cameras:
     bc: {steps: 1000, batch_size: 128, learning_rate: 2.0e-3}
   with offsets and no cameras:
-    bc: {steps: 3000, pose_noise: 2}
+    bc: {steps: 3000}
     policy: {resolution: 0.005}
     algo: {pg_weight: 0.8}
     eval: {every: 20_000}
+  with offsets, delta actions and no cameras:
+    bc: {pose_noise: 2}
   with a time limit above 250:
     algo: {return_chunks: 32}
     eval: {every: 50_000}
   with cameras:
-    bc: {steps: 2000, pose_noise: 3}
+    bc: {steps: 2000}
     algo: {steps_per_update: 5, pg_weight: 3, pg_by_failure: true, demo_starts: 0}
     eval: {every: 20_000}
+  with a wrist camera and delta actions:
+    bc: {pose_noise: 3}
   with a learned reward:
     algo: {demo_starts: 0}

@@ -7,9 +7,10 @@ picks, for each state, the β whose chunk the critic values most.
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from embodied.algorithms.objectives import advantage_weights
+from embodied.utils.networks import small_network
 from embodied.utils.optim import TrainState
 from embodied.utils.state import Composite
 
@@ -24,7 +25,8 @@ class Balance(Composite):
 
     def __init__(self, beta: float, states: int, actions: int, device: torch.device) -> None:
         self._most = SPAN * beta
-        self._universal, self._chooser = _network(states + 1, actions, device), _network(states, 1, device)
+        self._universal = small_network(states + 1, actions, WIDTH).to(device)
+        self._chooser = small_network(states, 1, WIDTH).to(device)
         self.universal_state = TrainState(self._universal, LEARNING_RATE, 1.0)
         self.chooser_state = TrainState(self._chooser, LEARNING_RATE, 1.0)
 
@@ -54,8 +56,3 @@ class Balance(Composite):
     def _chunk(self, state: Tensor, share: Tensor) -> Tensor:
         chunk: Tensor = self._universal(torch.cat([state, 4 * share[:, None] - 2], dim=1))
         return chunk.tanh()
-
-
-def _network(inputs: int, outputs: int, device: torch.device) -> nn.Module:
-    hidden = nn.Linear(inputs, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU()
-    return nn.Sequential(*hidden, nn.Linear(WIDTH, outputs)).to(device)

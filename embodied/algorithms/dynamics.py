@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, smooth_l1_loss
 
+from embodied.utils.networks import small_network
 from embodied.utils.optim import TrainState, frozen_copy
 from embodied.utils.state import Composite
 
@@ -24,9 +25,7 @@ class Dynamics(Composite):
     parts = ("state",)
 
     def __init__(self, states: int, actions: int, device: torch.device, width: int = LEAST_WIDTH) -> None:
-        width = max(width, LEAST_WIDTH)
-        layers = nn.Linear(states + actions, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
-        self._network = nn.Sequential(*layers, nn.Linear(width, states + 1)).to(device)
+        self._network = small_network(states + actions, states + 1, max(width, LEAST_WIDTH)).to(device)
         self._target = frozen_copy(self._network)
         self.state = TrainState(self._network, LEARNING_RATE, 10.0, self._target)
 

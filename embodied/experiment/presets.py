@@ -13,6 +13,7 @@ from embodied.utils.settings_keys import FlatSettings, flatten
 from embodied_core import registry
 from embodied_core.errors import UserError, unknown_name
 from embodied_core.files import read_text
+from embodied_envs.cameras import WRIST
 from embodied_envs.registry import registered_tasks, suite_names
 
 TOP_LEVEL = "# @package _global_"  # heads a preset that also sets keys outside its group
@@ -83,12 +84,16 @@ def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
     if not usual or not (from_logs or task.suite in recipe["camera_suites" if task.cameras else "suites"]):
         return {}
     few = config.demos.path is None and (config.demos.episodes or 0) <= 20
+    offsets = (task.offsets or task.suite == "aloha") and not task.cameras
+    deltas = task.kwargs.get("control") != "joints" and config.policy.relative_to is None
     applies = {
         "always": True,
         "with up to 20 scripted demonstrations and no cameras": few and not task.cameras,
-        "with offsets and no cameras": (task.offsets or task.suite == "aloha") and not task.cameras,
+        "with offsets and no cameras": offsets,
+        "with offsets, delta actions and no cameras": offsets and deltas,
         "with a time limit above 250": (task.time_limit or 0) > 250,
         "with cameras": task.cameras,
+        "with a wrist camera and delta actions": any(WRIST in name for name in task.cameras) and deltas,
         "with a learned reward": config.reward.name != "task",
     }
     chosen = [flatten(kind, part) for name, part in recipe["parts"].items() if applies[name]]

@@ -47,7 +47,9 @@ def require_head_kept(config: TrainConfig, actor: Actor) -> None:
 
 
 def require_suitable_policy(config: TrainConfig, actor: Actor) -> None:
-    """Refuse a method that needs a denoising or sampling policy, if this one is not."""
+    """Refuse a method that needs a denoising or sampling policy, or noise that would spoil its actions."""
+    if config.bc.pose_noise and actor.config.relative_to is not None:
+        raise UserError("bc.pose_noise cannot be used with policy.relative_to, which needs the exact pose.")
     start, inner = config.algo.requirements.start, unwrapped(actor)
     if isinstance(inner, Adapted) and config.finetunes:
         _require_suits_outside(config, inner)

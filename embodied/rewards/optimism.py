@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from embodied.buffers.mixer import DataMixer, Stored
-from embodied.rewards.relabelling import Relabeller, States, small_network
+from embodied.rewards.relabelling import Relabeller, States
+from embodied.utils.networks import small_network
 from embodied.utils.optim import TrainState
 from embodied.utils.seeding import Random
 from embodied.utils.state import State

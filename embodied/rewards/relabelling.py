@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from embodied.buffers.mixer import DataMixer, Stored
 from embodied.buffers.replay import ReplayBuffer
@@ -16,16 +16,9 @@ from embodied_core.spec import Array
 
 ROUNDS = 20  # of learning in a run
 REMEMBERED = 2000  # episodes. Older ones keep the rewards that they last had
-WIDTH = 64
 
 States: TypeAlias = Callable[[ReplayBuffer, Array], Tensor]
 """Gives what a critic sees at some rows of a buffer, (rows, F), on the CPU."""
-
-
-def small_network(inputs: int, outputs: int) -> nn.Module:
-    """Make the two-layer network with which a reward reads states."""
-    hidden = nn.Linear(inputs, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU()
-    return nn.Sequential(*hidden, nn.Linear(WIDTH, outputs))
 
 
 class Relabeller(Composite, ABC):

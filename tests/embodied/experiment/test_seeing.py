@@ -25,7 +25,8 @@ def opened(settings):
 @pytest.mark.parametrize(
     ("settings", "seen"),
     [
-        ({}, RELATIVE),
+        ({}, RELATIVE | {"tool_pose"}),
+        ({"algo": "rlpd"}, RELATIVE),
         ({"task.cameras": ["scene"]}, ALL),
         ({"task.kwargs.control": "joints"}, ALL | {"joint_lead"}),
         ({"policy.observations": ["tool_pose"]}, {"tool_pose"}),
@@ -33,6 +34,20 @@ def opened(settings):
 )
 def test_the_absolute_pose_is_hidden_only_where_a_policy_can_do_without(settings, seen):
     assert opened(settings)[2].observations.keys() == seen
+
+
+@pytest.mark.parametrize(
+    ("settings", "noise"),
+    [
+        ({"task.cameras": ["wrist"]}, 3),
+        ({"task.cameras": ["scene"]}, 0),
+        ({"task.cameras": ["wrist"], "task.kwargs.control": "joints"}, 0),
+        ({"task": "aloha"}, 2),
+        ({"task": "aloha", "policy.relative_to": "left_tool_pose"}, 0),
+    ],
+)
+def test_poses_get_noise_only_where_something_else_says_where_to_go(settings, noise):
+    assert compose("train", TrainConfig, settings).bc.pose_noise == noise
 
 
 @pytest.mark.parametrize(("control", "seen"), [(None, ALL), ("joints", ALL | {"joint_lead"})])

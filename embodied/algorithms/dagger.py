@@ -19,15 +19,20 @@ from embodied.algorithms.base import (
     Requirements,
 )
 from embodied.algorithms.cloning import Cloning, CloningBatch
-from embodied.buffers.batch import Trajectory
+from embodied.buffers.batch import Trajectory, normalized_states
 from embodied.buffers.cloning import LabelBuffer
 from embodied.buffers.frame_store import FrameStore
+from embodied.buffers.hindsight import to_go
 from embodied.buffers.replay import Layout
 from embodied.rollout.collector import ActionOutput, Collector
+from embodied.utils.optim import frozen_copy
+from embodied_core.episode import Episode
 from embodied_core.registry import register
 from embodied_core.settings import CountOrZero, Fraction, Positive, Range
+from embodied_core.spec import Array
 from embodied_policies.actor import Actor
 from embodied_policies.observations import Observations, batch_size
+from embodied_policies.teachers import Teachers
 
 LEAST_LABELS = 64  # before the first update, unless the run is very short
 
@@ -72,6 +77,7 @@ class DAgger(Algorithm):
             replace(context.cloning, learning_rate=config.learning_rate), student, self.random
         )
         self._teacher_share = config.teacher_share
+        self._teacher_inputs = frozen_copy(self.teacher.normalizer).cpu()
         signals = student.told_spec.observations | self.teacher.spec.observations
         self.observer = replace(
             self.observer,
@@ -99,11 +105,17 @@ class DAgger(Algorithm):
     def make_buffer(self, inputs: BufferInputs) -> LabelBuffer:
         student = self.cloning.actor
         encoder, path = student.image_encoder, inputs.folder / "student-frames.bin"
-        frames = None if encoder is None else FrameStore(path, encoder, inputs.frame_memory)
+        frames = None if encoder is None else FrameStore(path, encoder, inputs.frame_memory, self.side_labels)
         layout = Layout(
             student.told_spec, student.config.history, stride=student.chunk, device=self.random.device
         )
         return LabelBuffer(layout, student.config.predicted, frames)
+
+    def side_labels(self, episode: Episode) -> Array:
+        """Return the encoder's side labels: hindsight or, with no tool pose, the teacher's inputs."""
+        if (labels := to_go(episode)).size or isinstance(self.teacher, Teachers):
+            return labels
+        return normalized_states(self._teacher_inputs, episode)[:, -self._teacher_inputs.spec.state_size :]
 
     def is_due(self, buffer: LabelBuffer, clock: Clock) -> bool:
         enough = len(buffer) >= min(LEAST_LABELS, clock.total / 8)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
@@ -20,19 +21,16 @@ from embodied.algorithms.base import (
 )
 from embodied.algorithms.dynamics import Dynamics
 from embodied.algorithms.objectives import expectile_loss
-from embodied.buffers.batch import Batch, Trajectory, episode_observations
+from embodied.buffers.batch import Batch, Trajectory, normalized_states
 from embodied.buffers.mixer import DataMixer, Drawn, Mix
 from embodied.buffers.replay import Annotation, Layout, ReplayBuffer
 from embodied.buffers.task_mixer import TaskMixer
 from embodied.utils.optim import TrainState, compounded, cosine_decay, ema_rate, frozen_copy
 from embodied.utils.seeding import Random
-from embodied_core.episode import Episode
 from embodied_core.settings import Count, CountOrZero, Fraction, Positive, Range, Rate, Size
-from embodied_core.spec import Array
 from embodied_policies.actor import Actor
 from embodied_policies.config import CriticConfig, Few
 from embodied_policies.critics import CriticEnsemble
-from embodied_policies.normalizer import Normalizer
 from embodied_policies.observations import Observations
 
 PRIVILEGED = "$privileged"  # the observation in replay that holds the task's state, normalised
@@ -169,7 +167,7 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         inputs = actor.condition_size
         if (privileged := context.privileged) is not None:
             inputs = privileged.size
-            self.annotation = Annotation(PRIVILEGED, inputs, lambda episode: _normalized(privileged, episode))
+            self.annotation = Annotation(PRIVILEGED, inputs, partial(normalized_states, privileged))
         self.critic_size = inputs
         scale, device = 0.5 / (1 - config.gamma), self.random.device
         actions = self.chunk * len(actor.spec.actions)
@@ -381,8 +379,3 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         """Return what an actor maximises, (B,): the ensemble's mean or, as in SAC, the lower of only two."""
         values: Tensor = self.critic(inputs, chunk)
         return values.mean(0) if len(values) > 2 else values.amin(0)
-
-
-def _normalized(normalizer: Normalizer, episode: Episode) -> Array:
-    obs = episode_observations(normalizer.spec, [episode], normalizer.config.history)
-    return normalizer.normalize(obs).numpy()

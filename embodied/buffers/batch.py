@@ -10,6 +10,7 @@ from embodied.utils.seeding import Random
 from embodied_core.episode import Episode
 from embodied_core.history import every_state
 from embodied_core.spec import Array, Spec
+from embodied_policies.normalizer import Normalizer
 from embodied_policies.observations import Observations, unflatten
 
 
@@ -69,6 +70,12 @@ class Trajectory(NamedTuple):
     episode: Episode
     extras: Array | None = None
     from_demo: bool = False
+
+
+def normalized_states(normalizer: Normalizer, episode: Episode) -> Array:
+    """Return an episode's observations as a normaliser on the CPU gives them, (T + 1, size)."""
+    obs = episode_observations(normalizer.spec, [episode], normalizer.config.history)
+    return normalizer.normalize(obs).numpy()
 
 
 def episode_observations(spec: Spec, episodes: Sequence[Episode], history: int) -> Observations:

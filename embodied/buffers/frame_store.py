@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +30,17 @@ class FrameStore:
         path: The file.
         encoder: Says what a row holds.
         memory: The GiB of rows that are also kept in memory. Later ones are read from the file as needed.
+        label: Gives the side loss's labels for an episode, (T + 1, N).
     """
 
-    def __init__(self, path: Path, encoder: ImageEncoder, memory: float = 1.0) -> None:
-        self.path, self._encoder = path, encoder
+    def __init__(
+        self,
+        path: Path,
+        encoder: ImageEncoder,
+        memory: float = 1.0,
+        label: Callable[[Episode], Array] = to_go,
+    ) -> None:
+        self.path, self._encoder, self._label = path, encoder, label
         self._shape = len(encoder.cameras), *encoder.stored_shape
         self._type, self.row_bytes = _type(encoder), row_bytes(encoder)
         self._kept = np.empty((int(memory * GIB // self.row_bytes), *self._shape), self._type)  # untouched
@@ -64,7 +71,7 @@ class FrameStore:
                 file.write(stored.data)
                 room = self._kept[len(self) + start :][: len(stored)]
                 room[:] = stored[: len(room)]
-        labels = to_go(episode)[steps]
+        labels = self._label(episode)[steps]
         if labels.shape[1] > self._labels.shape[1]:  # the earlier episodes, if any, had no tool pose
             self._labels = np.full((len(self), labels.shape[1]), np.nan, np.float32)
         lacking = (0, 0), (0, self._labels.shape[1] - labels.shape[1])

@@ -16,6 +16,8 @@ from embodied.runs.checkpoint import load_checkpoint
 from embodied.runs.folder import CHECKPOINT
 from embodied_core.spec import Camera, Spec
 from embodied_envs import UserError
+from embodied_envs.registry import make_task
+from embodied_policies.bundle import Bundle
 from embodied_policies.config import PolicyConfig
 from embodied_policies.encoders.images import ImageEncoder
 from embodied_policies.encoders.pretrained import ALIASES, image_model
@@ -98,6 +100,14 @@ def test_a_student_learns_from_its_teacher_what_its_demonstrations_did_not_show(
     found = summary("run")
     assert found["base"]["success_rate"] < 0.3
     assert found["last"]["success_rate"] > 0.8
+    student, state = (Bundle.load(each).actor for each in ("run", teacher))
+    env, seen, known = make_task(Bundle.load("run").task), [], []
+    for seed in range(20):
+        observation, _ = env.reset(seed=seed)
+        obs = {name: torch.tensor(value)[None, None] for name, value in observation.items()}
+        seen.append(student.image_encoder(obs)[0, 0, :2].tolist())
+        known.append(state.encode(obs)[0].tolist())
+    assert np.corrcoef(np.ravel(seen), np.ravel(known))[0, 1] > 0.9  # its side loss is the teacher's inputs
     assert not list(Path("run").rglob("*.bin"))
 
 
@@ -275,6 +285,7 @@ def test_a_franka_policy_with_no_object_state_exports_and_deploys(cli):
         ((*toy.POINT, "policy.observations=[]"), "would see nothing"),
         ((*SEEING, "policy.observations=[stat]"), "state"),
         ((*SEEING, "policy.encoder=./absent"), "cannot be loaded"),
+        ((*toy.POINT, "bc.pose_noise=1", "policy.relative_to=state"), "needs the exact pose"),
         ((*SEEING, "algo.best_of=2"), "algo.privileged=false"),
         ((*SEEING, "algo=sac", "demos.episodes=0"), "need demonstrations"),
         ((*toy.POINT, "algo=distill"), "algo.teacher"),

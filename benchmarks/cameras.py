@@ -27,8 +27,9 @@ EXPERIMENTS = {
     "bc.image_batch=64 bc.shift=0.03 bc.jitter=0 encoder.steps_per_update=16 eval.every=100_000",
     "taught-pusht": "task=pusht task.cameras=[scene] task.image_size=96 algo=distill "
     "algo.teacher={out}/pusht/{seed} policy.encoder=patch_cnn policy.relative_to=robot_state "
-    "policy.history=1 policy.horizon=8 policy.features=64 bc.steps=100 bc.image_batch=64 bc.shift=0.02 bc.jitter=0 "
-    "algo.steps_per_update=12 encoder.memory=1.5 steps=320_000 eval.every=160_000 checkpoint.every=80_000",
+    "policy.history=1 policy.horizon=8 policy.features=64 bc.steps=100 bc.image_batch=64 "
+    "bc.shift=0.02 bc.jitter=0 algo.steps_per_update=12 encoder.memory=1.5 steps=320_000 "
+    "eval.every=160_000 checkpoint.every=80_000",
     **{
         f"clone-{encoder}": f"{CLONE} policy.encoder={encoder}"
         for encoder in ("patch_cnn", "cnn", "resnet18", "resnet50")

@@ -37,7 +37,7 @@ class CloningConfig:
     pose_noise: NonNegative = 0.0
     """Noise on joints and on poses' x, y and yaw, in standard deviations. OGPO's cloning loss has it too."""
     hindsight: NonNegative = 1.0
-    """The weight of the image encoder's side loss: to predict how far the tool still had to go."""
+    """The weight of the image encoder's side loss: usually, to predict how far the tool still had to go."""
     learning_rate: Positive = 1e-3
     """The learning rate, which decays by a cosine to a tenth."""
     tau: Rate = 0.005

@@ -32,9 +32,7 @@ from embodied_policies.heads import best_of
 from embodied_policies.observations import Observations
 from embodied_policies.samplers.base import Chain, DenoiserInput, Schedule
 
-LEAST_PG = (
-    0.15  # of `pg_weight`, under `pg_by_failure`: a policy that always succeeds may still press too hard
-)
+LEAST_PG = 0.15  # under `pg_by_failure`, since a policy that always succeeds may still press too hard
 
 
 @register("algo", "ogpo")

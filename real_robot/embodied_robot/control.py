@@ -207,9 +207,7 @@ class ControlLoop:
     def _watch(self, guard: Guard) -> None:
         """Stop an arm that has met something, at its measured pose: its last target would go on pushing."""
         joints = self._reading.joints
-        if (
-            self._heat.add(self._reading.heat) > 1
-        ):  # the first reason is the one told, and this needs a person
+        if self._heat.add(self._reading.heat) > 1:  # first, since only one reason is told
             self._stop("A motor is too hot. Let it cool, with the arm supported or at rest.")
         if self._load.add(self._reading.load) > 1:
             self._stop(f"{OVERLOADED} {self._reading.load:.0%} of its limit.")

@@ -1,6 +1,7 @@
 """Run the benchmarks of learning from cameras that have no record yet, and print their table.
 
-    python benchmarks/cameras.py camera-peg camera-peg-frozen camera-pick-place taught-peg --jobs 2
+    python benchmarks/cameras.py camera-peg camera-pick-place taught-peg --jobs 2
+    python benchmarks/cameras.py camera-peg-cnn camera-peg-frozen camera-peg-privileged --seeds 0
     python benchmarks/cameras.py camera-pusht taught-pusht --seeds 0 --data ~/data
     python benchmarks/cameras.py clone-patch_cnn clone-cnn clone-resnet18 clone-unet clone-transformer
 
@@ -18,6 +19,7 @@ PEG = f"{CAMERAS} {BLIND_CRITIC} steps=50_000"
 CLONE = f"{CAMERAS} steps=0"
 EXPERIMENTS = {
     "camera-peg": PEG,
+    "camera-peg-cnn": f"{PEG} policy.encoder=cnn",
     "camera-peg-frozen": f"{PEG} encoder.learns=false",
     "camera-peg-privileged": f"{CAMERAS} steps=50_000",
     "camera-pick-place": f"task=so101/pick_place {CAMERAS} {BLIND_CRITIC} demos.episodes=20 steps=100_000",

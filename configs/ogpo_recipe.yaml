@@ -27,8 +27,10 @@ parts:
   with offsets, delta actions and no cameras:
     bc: {pose_noise: 2}
   with a time limit above 250:
-    algo: {return_chunks: 32}
+    algo: {return_chunks: 32, pg_weight: 0.3}
     eval: {every: 50_000}
+  with a time limit above 250, offsets, delta actions and no cameras:
+    bc: {pose_noise: 1}
   with cameras:
     bc: {steps: 2000}
     algo: {steps_per_update: 5, pg_weight: 3, pg_by_failure: true, demo_starts: 0}

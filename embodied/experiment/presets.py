@@ -86,12 +86,14 @@ def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
     few = config.demos.path is None and (config.demos.episodes or 0) <= 20
     offsets = (task.offsets or task.suite == "aloha") and not task.cameras
     deltas = task.kwargs.get("control") != "joints" and config.policy.relative_to is None
+    long = (task.time_limit or 0) > 250
     applies = {
         "always": True,
         "with up to 20 scripted demonstrations and no cameras": few and not task.cameras,
         "with offsets and no cameras": offsets,
         "with offsets, delta actions and no cameras": offsets and deltas,
-        "with a time limit above 250": (task.time_limit or 0) > 250,
+        "with a time limit above 250": long,
+        "with a time limit above 250, offsets, delta actions and no cameras": long and offsets and deltas,
         "with cameras": task.cameras,
         "with a wrist camera and delta actions": any(WRIST in name for name in task.cameras) and deltas,
         "with a learned reward": config.reward.name != "task",

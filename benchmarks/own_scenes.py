@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
@@ -32,14 +32,15 @@ REHEARSALS, TURNS = 50, 5
 
 
 def rehearse(name: str, seed: int, folder: Path) -> dict:
-    """The shipped policy's success behind the safety layer, on the first starts of its test."""
+    """The shipped policy's success on the first starts of its test, there and behind the safety layer."""
     import records
 
     if name != "stack":
         return {}
     arm = ("robot=sim", "robot.realtime=false", "robot.deadline=20", "confirm=false")
     found = records.outcome("eval.json", "deploy", f"checkpoint={folder}", *arm, f"episodes={REHEARSALS}")
-    return {"rehearsed": found["success_rate"]}
+    tested = json.loads((folder / "eval.json").read_text())["per_episode"][:REHEARSALS]
+    return {"rehearsed": found["success_rate"], "unrehearsed": fmean(each["success"] for each in tested)}
 
 
 def expert_row(task: str | Path, episodes: int) -> list[str]:
@@ -132,7 +133,8 @@ def main() -> None:
         print(records.table(found))
         for name, record in found:
             if "rehearsed" in record:
-                print(f"{name}, seed {record['summary']['seed']}: {record['rehearsed']:.0%} when rehearsed")
+                rates = f"{record['rehearsed']:.0%} when rehearsed, {record['unrehearsed']:.0%} in its test"
+                print(f"{name}, seed {record['summary']['seed']}, the first {REHEARSALS} starts: {rates}")
     print(f"\nAt commit {records.commit()}.")
 
 

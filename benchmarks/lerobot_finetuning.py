@@ -1,48 +1,63 @@
 """Train small policies with `lerobot-train`, finetune them here, and score the exports with `lerobot-eval`.
 
     make lerobot
-    .lerobot/bin/python benchmarks/lerobot_finetuning.py lerobot-act --seeds 0
+    .lerobot/bin/python benchmarks/lerobot_finetuning.py lerobot-act lerobot-diffusion-camera
 
-Each seed has its own dataset, which `embodied demos` writes, and its own LeRobot policy. The finetuning is
-one `embodied train init=...` with the default method. A record's CPU time is of that command alone.
+Each policy is trained once, on a dataset that we write, and every seed finetunes that checkpoint by one
+`embodied train init=...` with the default method. A record's CPU time is of that command alone.
 """
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow.parquet as pq
 import records
+
+import embodied
 
 STATE, ENV_STATE = "observation.state", "observation.environment_state"
 SIGNALS = (
     "joint_positions+tool_pose+tool_velocity+target_lead+gripper+object_pose+goal+tool_to_object"
     "+object_to_goal+goal_held"
 )
+PROPRIOCEPTION = ("tool_velocity", "target_lead", "gripper")  # all that the policy with a camera is told
 CAMERA = "task.cameras=[wrist]"
-DEMOS = "task=franka task.name=peg_insert episodes=20 noise=0.15"
-ACT = (
-    "type=act chunk_size=8 n_action_steps=4 dim_model=64 n_heads=4 dim_feedforward=128 n_encoder_layers=1 "
-    "use_vae=false dropout=0 optimizer_lr=2e-3"
-)
-DIFFUSION = (
-    "type=diffusion horizon=8 n_action_steps=4 down_dims=[32,64] kernel_size=3 diffusion_step_embed_dim=32 "
-    "noise_scheduler_type=DDIM num_inference_steps=5 prediction_type=sample optimizer_lr=2e-3 "
-    "scheduler_warmup_steps=50 drop_n_last_frames=0"
-)
-POLICIES = {  # LeRobot's --policy. settings, and its steps of 64 frames
-    "lerobot-act": (ACT, 1500),
-    "lerobot-diffusion": (DIFFUSION, 1000),
-    "lerobot-diffusion-camera": (DIFFUSION, 1000),
+TASK, SEED = "task=franka task.name=peg_insert", 100  # the seed is of the demonstrations and of lerobot-train
+
+
+class Recipe(NamedTuple):
+    """The settings of `embodied demos`, of LeRobot's policy, and of the rest of `lerobot-train`."""
+
+    demos: str
+    policy: str
+    training: str
+
+
+POLICIES = {
+    "lerobot-act": Recipe(
+        "episodes=20 noise=0.15",
+        "type=act chunk_size=8 n_action_steps=4 dim_model=64 n_heads=4 dim_feedforward=128 "
+        "n_encoder_layers=1 use_vae=false dropout=0 optimizer_lr=2e-3",
+        "steps=1500 batch_size=64",
+    ),
+    "lerobot-diffusion-camera": Recipe(
+        f"episodes=30 noise=0.3 {CAMERA}",
+        "type=diffusion n_obs_steps=1 horizon=8 n_action_steps=4 down_dims=[32,64] kernel_size=3 "
+        "diffusion_step_embed_dim=32 noise_scheduler_type=DDIM num_inference_steps=2 prediction_type=sample "
+        "optimizer_lr=1e-3 scheduler_warmup_steps=50 drop_n_last_frames=0",
+        "steps=800 batch_size=32",
+    ),
 }
-POLICIES |= {f"{name}-short": POLICIES[name] for name in ("lerobot-act", "lerobot-diffusion")}
-BLIND = f"adapter.keys.environment_state={SIGNALS}"
 EXPERIMENTS = {
-    name: f"init={{out}}/{name}/policy-{{seed}} steps={40_000 if 'short' in name else 100_000} "
-    + (CAMERA if "camera" in name else BLIND)
-    for name in POLICIES
+    name: f"init={{out}}/{name}/policy steps=100_000 "
+    + (CAMERA if CAMERA in recipe.demos else f"adapter.keys.environment_state={SIGNALS}")
+    for name, recipe in POLICIES.items()
 }
 
 
@@ -64,27 +79,34 @@ def copy_state(dataset: Path) -> None:
         (dataset / "meta" / name).write_text(json.dumps(fields))
 
 
+def drop_poses(source: Path, destination: Path) -> None:
+    """Copy a dataset, with only `PROPRIOCEPTION` in its state."""
+    dataset = embodied.load_dataset(source)
+    spec = replace(dataset.spec, observations={key: dataset.spec.observations[key] for key in PROPRIOCEPTION})
+    embodied.save_dataset(replace(dataset, spec=spec), destination)
+
+
 def prepare(name: str, seed: int, out: Path) -> None:
-    """Record the demonstrations, and train LeRobot's policy on them."""
-    dataset, policy = out / name / f"demos-{seed}", out / name / f"policy-{seed}"
+    """Record the demonstrations and train LeRobot's policy on them, unless another seed has."""
+    recipe, dataset, policy = POLICIES[name], out / name / "demos", out / name / "policy"
     if not dataset.exists():
-        cameras = [CAMERA] * ("camera" in name)
-        run("embodied", "demos", *DEMOS.split(), *cameras, f"seed={seed}", f"out={dataset}")
-        if not cameras:
+        record = ("embodied", "demos", *TASK.split(), *recipe.demos.split(), f"seed={SEED}")
+        if CAMERA in recipe.demos:
+            with tempfile.TemporaryDirectory() as scratch:
+                run(*record, f"out={scratch}/whole")
+                drop_poses(Path(scratch, "whole"), dataset)
+        else:
+            run(*record, f"out={dataset}")
             copy_state(dataset)
     if not policy.exists():
-        settings, steps = POLICIES[name]
-        settings += " device=cpu push_to_hub=false pretrained_backbone_weights=null"
+        settings = f"{recipe.policy} device=cpu push_to_hub=false pretrained_backbone_weights=null"
         run(
             "lerobot.scripts.lerobot_train",
             *(f"--policy.{each}" for each in settings.split()),
-            *(
-                "--dataset.repo_id=benchmarks/peg",
-                f"--dataset.root={dataset}",
-                "--dataset.video_backend=pyav",
-            ),
-            *(f"--steps={steps}", "--batch_size=64", "--num_workers=0", "--trackio.enable=false"),
-            *(f"--seed={seed}", f"--output_dir={policy}"),
+            *(f"--{each}" for each in recipe.training.split()),
+            *("--dataset.repo_id=benchmarks/peg", f"--dataset.root={dataset}"),
+            *("--dataset.video_backend=pyav", "--num_workers=0", "--trackio.enable=false"),
+            *(f"--seed={SEED}", f"--output_dir={policy}"),
         )
 
 
@@ -100,7 +122,7 @@ def examine(name: str, seed: int, folder: Path) -> records.Record:
         f"--output_dir={scored}",
     )
     overall = json.loads((scored / "eval_info.json").read_text())["overall"]
-    return {"lerobot_train": POLICIES[name], "lerobot_eval_success": overall["pc_success"] / 100}
+    return {"lerobot_train": POLICIES[name]._asdict(), "lerobot_eval_success": overall["pc_success"] / 100}
 
 
 if __name__ == "__main__":

@@ -2,10 +2,24 @@
 # Any other type of LeRobot policy, and an openpi server, is `frozen`.
 frozen:
   algo: residual
-diffusion:
+diffusion:  # docs/lerobot.md gives the reasons
   algo: ogpo
+  share_of_own_rate: 0.3  # OGPO's actor_learning_rate, as a share of the checkpoint's optimizer_lr
   tuned:
-    ogpo: {round: 1, states: 16, bc_batch: 32, critic_batch: 64, actor_learning_rate: 5.0e-5}
+    ogpo:
+      steps_per_update: 16
+      states: 32
+      bc_batch: 32
+      ratio: guard
+      dynamics: true
+      critic: {members: 3, width: 64}
+      critic_batch: 64
+      critic_learning_rate: 1.0e-3
+      return_chunks: 4
+      advantage: mean
+      pg_weight: 1.5
+      pg_by_evidence: false
+      pg_by_failure: true
 smolvla:  # a state's keys and values are megabytes, so batches are small
   algo: dsrl
   tuned:

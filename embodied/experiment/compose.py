@@ -50,9 +50,8 @@ def compose(verb: str, kind: type[C], *layers: Mapping[str, Any]) -> C:
     bundle = merge(*given).get(BUNDLE_KEYS.get(verb, ""))
     stored = _stored_settings(bundle, verb, chosen) if isinstance(bundle, str) else {}
     if outside := stored.pop("outside", None):
-        usual = presets.for_outside_policy(outside)
-        method = presets.name_of("algo", chosen.setdefault("algo", usual["algo"]))
-        stored["algo"] = usual.get("tuned", {}).get(method, {})
+        method = presets.name_of("algo", chosen.setdefault("algo", outside["algo"]))
+        stored["algo"] = outside["tuned"].get(method, {})
     if "task" in stored:
         chosen["task"] = stored["task"]["suite"]
     elif stored and "robot" in chosen:
@@ -118,21 +117,23 @@ def _take_option(group: str, layers: Sequence[FlatSettings], required: bool) -> 
 def _stored_settings(path: str, verb: str, chosen: Mapping[str, str]) -> dict[str, Any]:
     """Return what a stored policy brings: its task, unless one is chosen, and for training its `policy`.
 
-    For training, a LeRobot policy or a server brings its kind instead, as `outside`.
+    For training, a LeRobot policy or a server brings its kind's defaults instead, as `outside`.
     """
     if verb != "train" and "task" in chosen:
         return {}
     # Here, so that `inspect` need not wait for torch.
     from embodied_policies.adapters.base import Adapted
-    from embodied_policies.adapters.loading import outside_kind
+    from embodied_policies.adapters.lerobot_actors import FromLeRobot
+    from embodied_policies.adapters.loading import outside_checkpoint, outside_kind
     from embodied_policies.bundle import Bundle
     from embodied_policies.heads import unwrapped
 
-    if (kind := outside_kind(path)) is not None:
-        return {"outside": kind} if verb == "train" else {}
+    if outside_kind(path) is not None:
+        return {"outside": presets.for_outside_policy(outside_checkpoint(path))} if verb == "train" else {}
     bundle, stored = Bundle.load(path), dict[str, Any]()
     if verb == "train" and isinstance(inner := unwrapped(bundle.actor), Adapted):
-        stored["outside"] = inner.binding.kind
+        checkpoint = inner.model.checkpoint if isinstance(inner, FromLeRobot) else None
+        stored["outside"] = presets.for_outside_policy(checkpoint)
     elif verb == "train":
         stored["policy"] = dataclasses.asdict(bundle.actor.config)
     if bundle.task is not None and "task" not in chosen:

@@ -6,7 +6,7 @@ They are laid out as Hydra's config groups, but read directly, because Hydra com
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from embodied.utils.settings_file import read_yaml
 from embodied.utils.settings_keys import FlatSettings, flatten
@@ -15,6 +15,9 @@ from embodied_core.errors import UserError, unknown_name
 from embodied_core.files import read_text
 from embodied_envs.cameras import WRIST
 from embodied_envs.registry import registered_tasks, suite_names
+
+if TYPE_CHECKING:
+    from embodied_policies.adapters.checkpoint import Checkpoint
 
 TOP_LEVEL = "# @package _global_"  # heads a preset that also sets keys outside its group
 
@@ -112,10 +115,15 @@ def for_several_tasks(kind: type, count: int, method: str) -> FlatSettings:
     return {path: value for path, value in settings.items() if path[0] != "algo" or method == "ogpo"}
 
 
-def for_outside_policy(kind: str) -> dict[str, Any]:
-    """Return the default `algo` for a kind of outside policy, and under `tuned` any settings for methods."""
+def for_outside_policy(checkpoint: "Checkpoint | None") -> dict[str, Any]:
+    """Return the default `algo` for a LeRobot checkpoint or else a server, and methods' `tuned` settings."""
     kinds = _read(config_folder() / "adapters.yaml")
-    return dict(kinds.get(kind, kinds["frozen"]))
+    usual = kinds[checkpoint.kind if checkpoint and checkpoint.kind in kinds else "frozen"]
+    tuned = dict(usual.get("tuned", {}))
+    if checkpoint and "share_of_own_rate" in usual:
+        rate = float(usual["share_of_own_rate"]) * checkpoint.learning_rate
+        tuned["ogpo"] = tuned["ogpo"] | {"actor_learning_rate": rate}
+    return {"algo": usual["algo"], "tuned": tuned}
 
 
 def _preset(group: str, option: str) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import torch
 import desk
 import embodied
 import runs
+from embodied.experiment.compose import compose
+from embodied.experiment.config import TrainConfig
 from embodied.rollout.observer import Observer
 from embodied.runs.checkpoint import load_checkpoint
 from embodied.runs.folder import CHECKPOINT
@@ -16,6 +19,7 @@ from embodied_core.task_config import TaskConfig
 from embodied_envs.registry import make_task
 from embodied_envs.rollout import Rollout
 from embodied_policies import Policy
+from embodied_policies.adapters.loading import outside_checkpoint
 from embodied_policies.bundle import Bundle
 from lerobot_checkpoints import BLIND_KEYS
 
@@ -60,6 +64,15 @@ def test_act_is_a_frozen_base_for_a_residual_and_brings_its_demonstrations(saved
     assert (tmp_path / "run/policy/lerobot/model.safetensors").read_bytes() == theirs.read_bytes()
     assert "Choose from: residual, resip" in cli("train", "init=run/base", "algo=dsrl", status=2).err
     assert "own architecture" in cli("train", "init=run/base", "policy.chunk=2", status=2).err
+
+
+@pytest.mark.parametrize(("own", "ours"), [(1e-4, 3e-5), (2e-3, 6e-4)])
+def test_a_diffusion_policy_is_finetuned_at_a_share_of_its_own_learning_rate(saved, tmp_path, own, ours):
+    shutil.copytree(outside_checkpoint(str(saved("diffusion"))).folder, tmp_path / "copy")
+    path = tmp_path / "copy/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"optimizer_lr": own}))
+    config = compose("train", TrainConfig, {"init": str(path.parent)})
+    assert config.algo.actor_learning_rate == pytest.approx(ours)
 
 
 def test_resip_corrects_a_diffusion_policy_with_no_camera(saved, cli, tmp_path):

@@ -16,6 +16,7 @@ PROCESSORS = ("policy_preprocessor.json", "policy_postprocessor.json")
 INSIDE = (".", "pretrained_model", "checkpoints/last/pretrained_model")  # a policy, a checkpoint or a run
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 KEPT = (".json", ".safetensors", ".txt", ".model", ".jinja")  # the last three are a tokenizer's
+USUAL_LEARNING_RATE = 1e-4
 HOW_TO_INSTALL = how_to_install("lerobot")
 
 
@@ -68,11 +69,13 @@ class Checkpoint:
         folder: Where it is.
         kind: Its type, such as "act".
         renamed: For any input that training renamed, the dataset's column.
+        learning_rate: The one that it was trained with, or else LeRobot's usual one.
     """
 
     folder: Path
     kind: str
     renamed: dict[str, str]
+    learning_rate: float
 
     @staticmethod
     def open(folder: Path) -> "Checkpoint":
@@ -84,7 +87,10 @@ class Checkpoint:
         steps = [step for name in PROCESSORS for step in _steps(folder, name)]
         renaming = [step for step in steps if step["registry_name"] == "rename_observations_processor"]
         maps = [step.get("config", {}).get("rename_map") or {} for step in renaming]
-        return Checkpoint(folder, config["type"], {new: old for each in maps for old, new in each.items()})
+        renamed = {new: old for each in maps for old, new in each.items()}
+        rate = config.get("optimizer_lr")
+        rate = rate if isinstance(rate, float) and rate > 0 else USUAL_LEARNING_RATE
+        return Checkpoint(folder, config["type"], renamed, rate)
 
     def copy_to(self, folder: Path) -> None:
         """Copy what is needed to load it again."""

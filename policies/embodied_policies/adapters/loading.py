@@ -22,12 +22,19 @@ from embodied_policies.config import PolicyConfig
 
 def outside_kind(source: str) -> str | None:
     """Return "openpi" for an address, the type of a LeRobot checkpoint, or None for anything else."""
+    if (checkpoint := outside_checkpoint(source)) is not None:
+        return checkpoint.kind
+    return OPENPI if is_address(source) else None
+
+
+def outside_checkpoint(source: str) -> Checkpoint | None:
+    """Return the LeRobot checkpoint that `source` names, or None for anything else."""
     if is_address(source):
-        return OPENPI
+        return None
     path = local_path(source)
     if (path / "policy/policy.json").is_file():  # an export of ours, which has a config.json too
         return None
-    return None if (folder := find_checkpoint(path)) is None else Checkpoint.open(folder).kind
+    return None if (folder := find_checkpoint(path)) is None else Checkpoint.open(folder)
 
 
 def adapt(

@@ -4,7 +4,7 @@ frozen:
   algo: residual
 diffusion:  # docs/lerobot.md gives the reasons
   algo: ogpo
-  share_of_own_rate: 0.3  # OGPO's actor_learning_rate, as a share of the checkpoint's optimizer_lr
+  share_of_own_rate: 0.1  # OGPO's actor_learning_rate, as a share of the checkpoint's optimizer_lr
   tuned:
     ogpo:
       steps_per_update: 16

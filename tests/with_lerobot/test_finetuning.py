@@ -66,7 +66,7 @@ def test_act_is_a_frozen_base_for_a_residual_and_brings_its_demonstrations(saved
     assert "own architecture" in cli("train", "init=run/base", "policy.chunk=2", status=2).err
 
 
-@pytest.mark.parametrize(("own", "ours"), [(1e-4, 3e-5), (2e-3, 6e-4)])
+@pytest.mark.parametrize(("own", "ours"), [(1e-4, 1e-5), (2e-3, 2e-4)])
 def test_a_diffusion_policy_is_finetuned_at_a_share_of_its_own_learning_rate(saved, tmp_path, own, ours):
     shutil.copytree(outside_checkpoint(str(saved("diffusion"))).folder, tmp_path / "copy")
     path = tmp_path / "copy/config.json"

@@ -17,7 +17,7 @@ diffusion:  # docs/lerobot.md gives the reasons
       critic_learning_rate: 1.0e-3
       return_chunks: 4
       advantage: mean
-      pg_weight: 1.5
+      pg_weight: 0.6
       pg_by_evidence: false
       pg_by_failure: true
 smolvla:  # a state's keys and values are megabytes, so batches are small

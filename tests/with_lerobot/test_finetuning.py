@@ -90,7 +90,8 @@ def test_resip_corrects_a_diffusion_policy_with_no_camera(saved, cli, tmp_path):
 
 
 def test_ogpo_changes_the_u_net_alone(saved, cli, tmp_path):
-    trained(saved, cli, "diffusion", *desk.FEW_UPDATES, *SMALL_OGPO)
+    rounds = ("algo.warmup_steps=12", "algo.warmup_updates=1", "algo.steps_per_update=3")  # of four updates
+    trained(saved, cli, "diffusion", *rounds, *SMALL_OGPO)
     assert json.loads((tmp_path / "run/summary.json").read_text())["algo"] == "ogpo"
     assert len(moved(tmp_path / "run", "actor_learner", "sampler.network.unet.")) > 50
 

@@ -122,14 +122,15 @@ def _stored_settings(path: str, verb: str, chosen: Mapping[str, str]) -> dict[st
     if verb != "train" and "task" in chosen:
         return {}
     # Here, so that `inspect` need not wait for torch.
+    from embodied_core.connection import is_address
     from embodied_policies.adapters.base import Adapted
     from embodied_policies.adapters.lerobot_actors import FromLeRobot
-    from embodied_policies.adapters.loading import outside_checkpoint, outside_kind
+    from embodied_policies.adapters.loading import outside_checkpoint
     from embodied_policies.bundle import Bundle
     from embodied_policies.heads import unwrapped
 
-    if outside_kind(path) is not None:
-        return {"outside": presets.for_outside_policy(outside_checkpoint(path))} if verb == "train" else {}
+    if (checkpoint := outside_checkpoint(path)) is not None or is_address(path):
+        return {"outside": presets.for_outside_policy(checkpoint)} if verb == "train" else {}
     bundle, stored = Bundle.load(path), dict[str, Any]()
     if verb == "train" and isinstance(inner := unwrapped(bundle.actor), Adapted):
         checkpoint = inner.model.checkpoint if isinstance(inner, FromLeRobot) else None

@@ -27,7 +27,7 @@ INSTRUCTION = "$instruction"
 FOLDER, MANIFEST, ARRAYS, FORMAT = "language", "language.json", "language.safetensors", 1
 MOST_SENTENCES = 5000
 CODE_LENGTH = 3.0  # as large as the largest of the normalised observations beside it
-RIDGE = 1e-3
+RIDGE = 0.05
 SHARPNESS = 20.0  # multiplies the scores, which are near 1 for the right task and 0 for the others
 SURE = 0.7  # the share of the blend below which the best task is in doubt
 FAMILIAR = 0.35  # of the way from an unrelated sentence's similarity to that of a perfect match
@@ -142,7 +142,7 @@ class Language:
         return self._read_new(" ".join((instruction or "").split()))
 
     def _read_unknown(self, sentence: str) -> tuple[Array, Reading]:
-        (embedding,) = self.encoder([sentence])
+        (embedding,) = self._embedded([sentence])
         scores = SHARPNESS * (embedding @ self._arrays["readout"] + self._arrays["bias"])
         shares = np.exp(scores - scores.max())
         shares /= shares.sum()
@@ -153,6 +153,11 @@ class Language:
         elif shares[order[0]] < SURE:
             doubt = f'The policy cannot tell whether "{sentence}" means "{best}" or "{others[0]}"'
         return (shares @ self.codes).astype(np.float32), Reading(self._names[order[0]], doubt)
+
+    def _embedded(self, sentences: Sequence[str]) -> Array:
+        """Embed sentences as the wordings were. Stored ones may lack the half that has the words' order."""
+        vectors = self.encoder(sentences)[:, : self._arrays["embeddings"].shape[1]]
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
     @staticmethod
     def fit(
@@ -166,7 +171,7 @@ class Language:
             size: How many values a code has.
             optional: Whether the policy will also learn to act with no instruction.
         """
-        return _fitted(wordings, encoder, np.zeros((0, size), np.float32), {}, optional)
+        return Language(*_fitted(wordings, encoder, np.zeros((0, size), np.float32), {}, optional), encoder)
 
     def extended(self, wordings: Mapping[str, Sequence[str]]) -> "Language":
         """Return one that also knows these tasks and wordings. Those that it knew keep their codes.
@@ -177,7 +182,9 @@ class Language:
         for name, sentences in wordings.items():
             merged.setdefault(self.name_of(name, sentences[0]), []).extend(sentences)
         embedded = dict(zip(self._sentences, self._arrays["embeddings"], strict=True))
-        return _fitted(merged, self.encoder, self.codes, embedded, self.manifest.optional)
+        return Language(
+            *_fitted(merged, self._embedded, self.codes, embedded, self.manifest.optional), self.encoder
+        )
 
     def save(self, folder: Path) -> Path:
         """Write it into a policy's `folder`. Return its own folder, where the caller puts the encoder."""
@@ -210,8 +217,8 @@ def _fitted(
     codes: Array,
     embedded: Mapping[str, Array],
     optional: bool,
-) -> Language:
-    """Fit a `Language` whose first tasks have these `codes`. Sentences that are `embedded` are not again."""
+) -> tuple[Manifest, dict[str, Array]]:
+    """Fit a language whose first tasks have these `codes`. Sentences that are `embedded` are not again."""
     groups = _distinct(wordings)
     sentences = [sentence for own in groups.values() for sentence in own]
     new = [*UNRELATED, *(sentence for sentence in sentences if sentence not in embedded)]
@@ -229,7 +236,7 @@ def _fitted(
     }
     tasks = tuple((name, *own) for name, own in groups.items())
     manifest = Manifest(FORMAT, tasks, float(by_chance + FAMILIAR * (1 - by_chance)), optional)
-    return Language(manifest, {k: np.ascontiguousarray(v, np.float32) for k, v in arrays.items()}, encoder)
+    return manifest, {name: np.ascontiguousarray(values, np.float32) for name, values in arrays.items()}
 
 
 def _codes(meanings: Array, size: int) -> Array:

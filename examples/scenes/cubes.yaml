@@ -29,3 +29,6 @@ task:
     - Take {top} and put it over {base}.
   success: on({top}, {base})
   expert: grasp({top}); place({base}); release()
+policy:  # the offsets say all that matters of the cubes, and their poses would only distract
+  observations: [tool_pose, tool_velocity, target_lead, gripper,
+                 tool_to_red, tool_to_green, tool_to_blue, red_to_green, red_to_blue, green_to_blue]

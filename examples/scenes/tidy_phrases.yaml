@@ -18,3 +18,6 @@ task:
   instruction: Put the {cube} cube on its mat.
   success: near({cube}, {mat}, within=0.032) and not near(tool, {cube}, within=0.045)
   expert: grasp({cube}); place({mat}); release()
+policy:
+  observations: [tool_pose, tool_velocity, target_lead, gripper,
+                 tool_to_red, tool_to_green, tool_to_blue, red_to_left, green_to_middle, blue_to_right]

@@ -29,6 +29,18 @@ def test_the_crowded_middle_is_magnified_and_a_wild_value_stays_small():
     assert features[4].abs().max() < 12
 
 
+def test_an_offset_is_magnified_where_two_things_meet_and_not_where_they_mostly_lie():
+    spec = Spec({"a_to_b": Signal((1,))}, (Action(),))
+    carried = {"a_to_b": torch.cat([torch.full((600,), 0.24), torch.linspace(0.24, 0, 400)]).view(-1, 1, 1)}
+    last_centimetre = {"a_to_b": torch.tensor([0.0, 0.01]).view(-1, 1, 1)}
+    gaps = []
+    for offsets in ((), ("a_to_b", "not_observed")):
+        normalizer = Normalizer(spec, PolicyConfig())
+        normalizer.fit(carried, torch.zeros(1000, 4, 1), offsets)
+        gaps.append(normalizer.normalize(last_centimetre).diff(dim=0).item())
+    assert gaps[1] > 10 * gaps[0] > 0
+
+
 @pytest.mark.parametrize("relative_to", [None, "joints"])
 def test_demonstrated_actions_fill_the_unit_range_and_come_back(relative_to):
     normalizer, random = Normalizer(SPEC, PolicyConfig(history=2, relative_to=relative_to)), Random(0, "test")

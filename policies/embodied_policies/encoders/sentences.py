@@ -23,7 +23,11 @@ BATCH = 64
 
 
 class Embedder(nn.Module):
-    """Turns token ids and their mask, each (N, LENGTH), into unit vectors, (N, D)."""
+    """Turns token ids and their mask, each (N, LENGTH), into unit vectors, (N, D).
+
+    The first half is the model's own embedding, in which "red on blue" and "blue on red" are almost alike.
+    The second half has the order of the words: late tokens' states less early ones'.
+    """
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -31,9 +35,14 @@ class Embedder(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         if self.model.config.model_type == SIGLIP:  # it was trained with no mask, and reads the last position
-            return normalize(self.model(input_ids=ids).pooler_output, dim=1)
-        hidden = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
-        return normalize((hidden * mask[..., None]).sum(1), dim=1)
+            output = self.model(input_ids=ids)
+            meaning = output.pooler_output
+        else:
+            output = self.model(input_ids=ids, attention_mask=mask)
+            meaning = (output.last_hidden_state * mask[..., None]).sum(1)
+        lateness = mask * (mask.cumsum(1) - (mask.sum(1, keepdim=True) + 1) / 2)
+        order = (output.last_hidden_state * lateness[..., None]).sum(1)
+        return normalize(torch.cat([normalize(meaning, dim=1), normalize(order, dim=1)], dim=1), dim=1)
 
 
 class TorchSentences:

@@ -27,7 +27,7 @@ EPISODES = 10  # for each goal and wording
 EXPERIMENTS = {
     "mt10": "task=metaworld task.name=MT10 steps=250_000",
     "mt10-plus-one": "init={out}/mt10/{seed} task.name=[MT10,hammer] steps=50_000",
-    "mt50": "task=metaworld task.name=MT50 steps=2_500_000",
+    "mt50": "task=metaworld task.name=MT50 steps=1_000_000",
     "cubes": f"--config ../examples/scenes/cubes.yaml task.only=[{','.join(TRAINED)}] steps=125_000",
 }
 

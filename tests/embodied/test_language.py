@@ -269,4 +269,6 @@ def test_minilm_tells_red_on_blue_from_blue_on_red():
     for goal in cubes.members:
         top, base = goal.split("_on_")
         assert language.reading(f"Put the {top} block on the {base} block.") == (goal, None)
+        for words in ("Can you stack {} onto {}?", "The {} box should end up on the {} box."):
+            assert language.reading(words.format(top, base)).task == goal
     assert "far from all" in language.reading("Do not move.").doubt

@@ -27,6 +27,7 @@ from embodied.utils.seeding import Random
 from embodied.utils.starts import derive
 from embodied_core.episode import Episode
 from embodied_core.errors import UserError, unknown_name
+from embodied_core.language import Language
 from embodied_core.settings import parse
 from embodied_core.spec import Spec
 from embodied_policies.actor import Actor
@@ -58,11 +59,12 @@ def require_only_cloning(config: TrainConfig) -> None:
         raise UserError("task=none only clones, so it has no use for reward=. See `embodied reward label`.")
 
 
-def dataset_to_clone(config: TrainConfig, progress: Progress) -> tuple[TrainConfig, Dataset]:
+def dataset_to_clone(config: TrainConfig, progress: Progress) -> tuple[TrainConfig, Dataset, Language | None]:
     """Read the demonstrations, and show any warnings.
 
     Returns:
-        The settings with `policy.instruction_size` decided, and the dataset with the policy's Spec.
+        The settings with `policy.instruction_size` decided, the dataset with the policy's Spec, and the
+        policy's language.
     """
     dataset = read_demos(config.demos)
     offered, warnings = dataset.spec.cameras, list(dataset.warnings)
@@ -72,7 +74,8 @@ def dataset_to_clone(config: TrainConfig, progress: Progress) -> tuple[TrainConf
         raise unknown_name(f"camera of {config.demos.source} in task.cameras:", name, offered)
     spec = dataclasses.replace(dataset.spec, cameras={name: offered[name] for name in names})
     spec = policy_spec(config, spec, list(spec.observations))
-    config = with_code_size(config, language_for_dataset(config, dataset.episodes, progress))
+    language = language_for_dataset(config, dataset.episodes, progress)
+    config = with_code_size(config, language)
     new_actor(config, spec)  # which checks its settings
     if offered and not spec.cameras:
         warnings.append(f"The policy sees no images. To let it, add task.cameras=[{','.join(offered)}]")
@@ -86,18 +89,24 @@ def dataset_to_clone(config: TrainConfig, progress: Progress) -> tuple[TrainConf
         )
     for warning in warnings:
         progress.warn(warning)
-    return config, dataclasses.replace(dataset, spec=spec)
+    return config, dataclasses.replace(dataset, spec=spec), language
 
 
 def clone_dataset(
-    run: ActiveRun, config: TrainConfig, dataset: Dataset | None, device: torch.device
+    run: ActiveRun,
+    config: TrainConfig,
+    dataset: Dataset | None,
+    language: Language | None,
+    device: torch.device,
 ) -> dict[str, Any]:
-    """Clone, ship the best weights, and return the summary. `dataset` is None if the checkpoint holds it."""
+    """Clone, ship the best weights, and return the summary.
+
+    A resumed run is given no `dataset` or `language`, since its checkpoint holds the episodes.
+    """
     stored = run.once("spec", lambda: dataset and dataclasses.asdict(dataset.spec), save=False)
     spec, episodes = parse(Spec, stored), run.episodes("demos", lambda: dataset.episodes if dataset else [])
-    language = (
-        language_for_dataset(config, episodes, run.progress) if config.policy.instruction_size else None
-    )
+    if language is None and config.policy.instruction_size:
+        language = language_for_dataset(config, episodes, run.progress)
     episodes = episodes if language is None else list(map(language.label, episodes))
     held = held_out_episodes(len(episodes), config.demos.held_out, config.seed)
     held = _sparing_each_instruction(held, episodes) if language else held

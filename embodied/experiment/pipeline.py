@@ -39,7 +39,7 @@ from embodied_core.episode import Episode
 from embodied_core.errors import UserError
 from embodied_envs import rollout
 from embodied_policies.actor import Actor
-from embodied_policies.adapters.loading import outside_kind
+from embodied_policies.adapters.loading import is_outside
 from embodied_policies.bundle import Bundle
 from embodied_policies.factory import make_actor
 from embodied_policies.policy import play
@@ -90,7 +90,7 @@ class Pipeline:
         if init is not None and self.added:
             self._save(self._clone(demos, trained=True), BASE, init.start)
         elif init is not None:
-            if demos.episodes and outside_kind(config.init or "") is not None:
+            if demos.episodes and is_outside(config.init or ""):
                 fit_to_demos(init.actor, demos.episodes)
             self._save(init.actor, BASE, init.start)
         if not (run.folder / BASE).exists():

@@ -80,10 +80,10 @@ def prepare(
     if config.init is not None:
         return _prepare_task(folder, with_logs(config), device, progress, stack)
     require_only_cloning(config)
-    dataset = None
+    dataset = told = None
     if not (folder / CHECKPOINT).exists():
-        config, dataset = dataset_to_clone(config, progress)
-    return config, lambda run: clone_dataset(run, config, dataset, device)
+        config, dataset, told = dataset_to_clone(config, progress)
+    return config, lambda run: clone_dataset(run, config, dataset, told, device)
 
 
 def _prepare_task(

@@ -37,10 +37,10 @@ def open_policy(
     import torch  # which the other two do without
 
     from embodied_policies import Policy
-    from embodied_policies.adapters.loading import outside_kind
+    from embodied_policies.adapters.loading import is_outside
     from embodied_policies.bundle import Bundle
 
-    if to_match and outside_kind(checkpoint) is None:
+    if to_match and not is_outside(checkpoint):
         raise UserError(
             f"task= and adapter. are for a LeRobot policy or an openpi server, and {checkpoint} is neither."
         )

@@ -24,7 +24,7 @@ from embodied_policies.actor import Actor
 from embodied_policies.adapters.base import Adapted
 from embodied_policies.adapters.binding import KINDS
 from embodied_policies.adapters.checkpoint import local_path
-from embodied_policies.adapters.loading import adapt, load_adapted, outside_kind
+from embodied_policies.adapters.loading import adapt, is_outside, load_adapted
 from embodied_policies.config import CriticConfig, Few, HeadConfig, PolicyConfig
 from embodied_policies.critics import CriticEnsemble
 from embodied_policies.encoders.images import Trunk, is_pretrained, load_trunk
@@ -111,7 +111,7 @@ class Bundle:
             task: The task that they are to run on, if any. A bundle has its own.
         """
         source = os.fspath(path)
-        if outside_kind(source) is not None:
+        if is_outside(source):
             adapted, start = adapt(source, adapter, task)
             simulated = task is not None and task.suite != "none"
             return Bundle(adapted, task, 0) if simulated else Bundle(adapted, None, 0, start)
@@ -156,7 +156,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Load the policy in a bundle's folder, or the one that a run shipped."""
     bundle = Bundle.load(path)
     policy = Policy(bundle.actor, info=bundle.info)
-    if outside_kind(source := os.fspath(path)) is None:
+    if not is_outside(source := os.fspath(path)):
         policy.folder = _find(local_path(source)).absolute()
     return policy
 

@@ -272,3 +272,14 @@ def test_minilm_tells_red_on_blue_from_blue_on_red():
         for words in ("Can you stack {} onto {}?", "The {} box should end up on the {} box."):
             assert language.reading(words.format(top, base)).task == goal
     assert "far from all" in language.reading("Do not move.").doubt
+
+
+@pytest.mark.slow
+def test_tinyvla_clones_from_siglip_s_features_of_pictures_and_words(tmp_path):
+    need_model("google/siglip-base-patch16-224")
+    settings = {"policy": "tinyvla", "task.cameras": ["scene"], "policy.image_size": 32, "demos.episodes": 2}
+    settings |= compass.TASK | {"task.wordings": [], "steps": 0, "report.video": False, "bc.steps": 150}
+    settings |= {"eval.episodes": 3, "eval.validation_episodes": 1, "bc.tau": 0.1, "bc.batch_size": 32}
+    run = embodied.train(settings.pop("task"), out=tmp_path / "run", overrides=settings)
+    assert run.summary["final"]["success_rate"] > 0.8
+    assert run.policy.understand("Now go west, please.").task == "west"

@@ -20,11 +20,9 @@ from embodied_policies.adapters.openpi import Served, adapt_server, require_stor
 from embodied_policies.config import PolicyConfig
 
 
-def outside_kind(source: str) -> str | None:
-    """Return "openpi" for an address, the type of a LeRobot checkpoint, or None for anything else."""
-    if (checkpoint := outside_checkpoint(source)) is not None:
-        return checkpoint.kind
-    return OPENPI if is_address(source) else None
+def is_outside(source: str) -> bool:
+    """Say whether `source` is an openpi server's address or a LeRobot checkpoint."""
+    return is_address(source) or outside_checkpoint(source) is not None
 
 
 def outside_checkpoint(source: str) -> Checkpoint | None:
@@ -40,7 +38,7 @@ def outside_checkpoint(source: str) -> Checkpoint | None:
 def adapt(
     source: str, config: AdapterConfig, task: TaskConfig | None
 ) -> tuple[Adapted, tuple[float, ...] | None]:
-    """Open a policy that `outside_kind` knows, and match it to the task.
+    """Open a policy that `is_outside`, and match it to the task.
 
     Returns:
         The actor, and its dataset's first numeric observation if that is known.

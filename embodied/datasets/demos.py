@@ -105,6 +105,7 @@ def record_demos(
     seeds = Starts.DEMOS.seeds(seed, count * ATTEMPTS_PER_DEMO)
     if member is not None:
         task.begin(seeds[0], {"task": member})  # so that its expert is that member's
+        tasks = tasks if task.parts.step_batch else [task]  # or each would open an env of it, for no gain
     attempts = run_episodes(tasks, lambda start: NoisyExpert(task, noise, start), seeds, member)
     for tried, episode in enumerate(attempts, 1):
         if episode.success is not False:

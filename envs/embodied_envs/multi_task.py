@@ -1,5 +1,6 @@
 """Several tasks as one env, which is one of them in each episode."""
 
+import gc
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -12,6 +13,7 @@ from embodied_envs.members import member_for
 from embodied_envs.task import Step, Task
 
 SPARE = 16  # idle envs that are kept, besides one for each task
+COLLECT_EVERY = 8  # closed envs. They hold cycles, and Python does not know how large their models are
 
 
 class TaskPool:
@@ -30,7 +32,7 @@ class TaskPool:
     """
 
     def __init__(self, makers: Mapping[str, Callable[[], Task]]) -> None:
-        self._makers, self._lent = makers, 0
+        self._makers, self._lent, self._dropped = makers, 0, 0
         self._idle: dict[str, list[Task]] = {}
         with ExitStack() as on_error:
             on_error.callback(self._close)
@@ -57,6 +59,9 @@ class TaskPool:
             self._close()
         elif sum(map(len, self._idle.values())) > len(self._idle) + SPARE:
             max(self._idle.values(), key=len).pop().close()
+            self._dropped += 1
+            if self._dropped % COLLECT_EVERY == 0:
+                gc.collect()
 
     def _require_alike(self, first: str, name: str) -> None:
         (ours,), (theirs,) = self._idle[first], self._idle[name]

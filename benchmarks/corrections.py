@@ -28,7 +28,7 @@ from embodied_policies import Policy
 from embodied_policies.bundle import Bundle
 
 TIDY = Path(__file__).resolve().parents[1] / "examples/scenes/tidy.yaml"
-EXPERIMENTS = {"corrections": "--config ../examples/scenes/tidy_phrases.yaml"}
+EXPERIMENTS = {"corrections": "--config ../examples/scenes/tidy_phrases.yaml steps=125_000"}
 MATS, LONG = {"red": "left", "green": "middle", "blue": "right"}, "Tidy the table."
 ON_MAT, AT_CUBE = 0.032, 0.045  # as in a phrase's success
 DEMONSTRATIONS, ROUNDS, WATCHED, TESTED = 10, 2, 15, 100

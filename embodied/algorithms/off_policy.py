@@ -36,7 +36,8 @@ from embodied_policies.observations import Observations
 PRIVILEGED = "$privileged"  # the observation in replay that holds the task's state, normalised
 # A critic with a dynamics model would know each episode by its start, and learn its outcome by heart. So its
 # inputs get this much noise, and this weight on a group lasso makes it ignore those that it can do without.
-STATE_NOISE, SPARSITY = 0.2, 0.005
+# Several tasks share one normalisation, in which each varies less, so they get less of both.
+NOISE_AND_SPARSITY, FOR_SEVERAL_TASKS = (0.2, 0.005), (0.07, 0.001)
 CRITIC_FIRST = 0.25  # the share of the updates on logs that comes before the actor's first
 
 
@@ -174,6 +175,8 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
         self.critic = CriticEnsemble(config.critic, inputs + (0 if dynamics else actions), scale).to(device)
         self.dynamics = Dynamics(inputs, actions, device, 2 * config.critic.width) if dynamics else None
         self.parts += ("dynamics",) if dynamics else ()
+        several = actor.language is not None and len(actor.language.codes) > 1
+        self._state_noise, self._sparsity = FOR_SEVERAL_TASKS if several else NOISE_AND_SPARSITY
         self.target_critic = frozen_copy(self.critic)
         self.critic_state = TrainState(self.critic, config.critic_learning_rate, 10.0, self.target_critic)
         if config.offline_updates:
@@ -313,8 +316,8 @@ class OffPolicyAlgorithm(Algorithm, ABC, Generic[C]):
                 metrics["dynamics_loss"] = self.dynamics.learn(
                     inputs[rows], chunk[rows], (after, earned), batch.rate_factor
                 )
-                values = earned + self.critic(after + STATE_NOISE * blur)
-                penalty = SPARSITY * self.critic.weights[0].norm(dim=2).sum(1).mean()
+                values = earned + self.critic(after + self._state_noise * blur)
+                penalty = self._sparsity * self.critic.weights[0].norm(dim=2).sum(1).mean()
             loss = mse_loss(values, target[rows].expand_as(values)) / self.critic.scale.square()
             norm = self.critic_state.backward(loss if penalty is None else loss + penalty)
         value = values.detach().mean()

@@ -31,8 +31,10 @@ DEVELOPMENT = (
     "so101/pick_place",
     "fetch/pick_and_place",
     "metaworld/pick-place",
+    "metaworld/pick-place-wall",
+    "examples/scenes/my_arm.yaml",
 )
-HELD_OUT = ("examples/scenes/my_arm.yaml", "metaworld/pick-place-wall")
+HELD_OUT = ("examples/scenes/stack.yaml", "metaworld/shelf-place")
 SPOILS = {
     "aims wide": causes.NEVER_REACHED,
     "closes above": causes.MISSED,

@@ -6,6 +6,7 @@ docs/looking.md states the rules, and benchmarks/causes.py measures how often th
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +55,21 @@ class Hold(NamedTuple):
     slipped: bool  # it left a gripper that had not opened
 
 
+class Usual(NamedTuple):
+    """What a task's successes do."""
+
+    carries: bool
+    lets_go: bool
+    heights: dict[str, float]  # of each object that they move, at the end
+
+
 def failure_causes(task: str, episodes: Sequence[Episode]) -> list[str | None]:
     """Return the cause of each episode that failed, and None for the others.
 
     Args:
         task: As `suite/name`.
-        episodes: With all the task's observations. The successes show whether anything has to be carried,
-            and let go. Those of several tasks are judged apart.
+        episodes: With all the task's observations. The successes show what has to be carried, to what
+            height, and whether it is let go. Those of several tasks are judged apart.
     """
     groups = by_task(episodes).items()
     causes = {member: iter(_causes(member_name(task, member), own)) for member, own in groups}
@@ -73,16 +82,26 @@ def member_name(task: str, member: str) -> str:
 
 
 def _causes(task: str, episodes: Sequence[Episode]) -> list[str | None]:
-    successes = [episode for episode in episodes if episode.success][:5]
-    holds = [_holds(track_of(task, episode.observations)) for episode in successes]
-    carries = not successes or any(holds)
-    lets_go = any(own[-1].stop <= len(episode) for episode, own in zip(successes, holds, strict=True) if own)
+    usual = _usual(task, [episode for episode in episodes if episode.success][:5])
     return [
-        _cause(episode, track_of(task, episode.observations), carries, lets_go)
-        if episode.success is False
-        else None
+        _cause(episode, track_of(task, episode.observations), usual) if episode.success is False else None
         for episode in episodes
     ]
+
+
+def _usual(task: str, successes: Sequence[Episode]) -> Usual:
+    tracks = [track_of(task, episode.observations) for episode in successes]
+    holds = list(map(_holds, tracks))
+    return Usual(
+        carries=not successes or any(holds),
+        lets_go=any(own[-1].stop <= len(each) for each, own in zip(successes, holds, strict=True) if own),
+        heights={
+            name: float(item[-1, 2])
+            for track in tracks
+            for name, item in track.objects.items()
+            if _extent(item) > MOVED
+        },
+    )
 
 
 def count_causes(causes: Sequence[str | None]) -> dict[str, int]:
@@ -90,7 +109,7 @@ def count_causes(causes: Sequence[str | None]) -> dict[str, int]:
     return dict(Counter(filter(None, causes)).most_common())
 
 
-def _cause(episode: Episode, track: Track, carries: bool, lets_go: bool) -> str:
+def _cause(episode: Episode, track: Track, usual: Usual) -> str:
     if episode.overloaded:
         return FORCE
     if not track.tools or (not track.objects and track.goal is None):
@@ -98,11 +117,11 @@ def _cause(episode: Episode, track: Track, carries: bool, lets_go: bool) -> str:
     elif all(_extent(tool) < MOVED for tool in track.tools.values()):
         cause = STUCK
     elif holds := _holds(track):
-        cause = _after_holding(track, holds, lets_go, episode.terminated)
+        cause = _after_holding(track, holds, usual, episode.terminated)
     else:
-        cause = _without_holding(
-            track, carries if track.carries is None else track.carries, episode.terminated
-        )
+        wanted = {name: item for name, item in track.objects.items() if name in usual.heights}
+        carries = usual.carries if track.carries is None else track.carries
+        cause = _without_holding(replace(track, objects=wanted or track.objects), carries, episode.terminated)
     if cause == OUT_OF_TIME and episode.terminated:
         cause = ENDED
     # A stage says more than the other causes do, which know nothing of the order of a longer task.
@@ -125,21 +144,24 @@ def _without_holding(track: Track, carries: bool, terminated: bool) -> str:
     touched_early = moved is not None and _extent(moved[: ending + 1, :2]) > MOVED
     # It is still closing in, or has only now closed its fingers and is still at the object.
     arriving = _improves(gap) or (len(grasps) and grasps[0] > ending and gap[-1] < gap.min() + FIRM)
-    if arriving and not terminated and not touched_early:
+    # Or it has the object between its fingers, and is taking it away too slowly to have lifted it yet.
+    leaving = moved is not None and len(grasps) and _moves_with(_ending(moved), _ending(track.tools[tool]))
+    if not terminated and (leaving or (arriving and not touched_early)):
         return OUT_OF_TIME
     if not track.objects or not (touched or len(grasps) or gap.min() < min(REACH, 0.7 * gap[0])):
         return NEVER_REACHED
     return MISSED if carries else STUCK
 
 
-def _after_holding(track: Track, holds: Sequence[Hold], lets_go: bool, terminated: bool) -> str:
+def _after_holding(track: Track, holds: Sequence[Hold], usual: Usual, terminated: bool) -> str:
     last = holds[-1]
     item = track.objects[last.item]
-    releases = [_release(track, hold) for hold in holds if hold.stop < len(item)]
+    releases = [_release(track, hold, usual) for hold in holds if hold.stop < len(item)]
     if last.stop < len(item):
         too_late = last.stop > (1 - JUST_NOW) * len(item) and not terminated and len(holds) == 1
         return OUT_OF_TIME if releases[-1] == MISPLACED and too_late else releases[-1]
-    cause = OUT_OF_TIME if last.start > (1 - ENDING) * len(item) else _with_the_object(track, item, lets_go)
+    just_took_it = last.start > (1 - ENDING) * len(item)
+    cause = OUT_OF_TIME if just_took_it else _with_the_object(track, item, usual.lets_go)
     return releases[-1] if cause == OUT_OF_TIME and releases else cause  # the mishap that cost the time
 
 
@@ -151,8 +173,11 @@ def _with_the_object(track: Track, item: Array, lets_go: bool) -> str:
     return OUT_OF_TIME if _improves(gap) else MISPLACED if gap.min() < gap[0] / 2 and not lets_go else STUCK
 
 
-def _release(track: Track, hold: Hold) -> str:
+def _release(track: Track, hold: Hold, usual: Usual) -> str:
     item = track.objects[hold.item]
+    carried = norm(item[hold.firm, :2] - item[hold.start, :2]) > REACH / 2
+    if carried and not hold.slipped and abs(item[hold.firm, 2] - usual.heights.get(hold.item, np.inf)) < FALL:
+        return MISPLACED  # it was let go as in a success, but with nothing under it
     fall = item[hold.firm, 2] - item[hold.stop :, 2].min()
     rest = np.zeros_like(item) if track.goal is None else track.goal - item
     at_goal = norm(rest[hold.stop]) < norm(rest[0]) / 2 or abs(rest[hold.firm, 2]) < FALL  # or at its height
@@ -196,6 +221,12 @@ def _improves(gap: Array) -> bool:
     """Tell whether a distance reached a new low in the episode's ending."""
     ending = _ending(gap)
     return bool(ending.min() < gap[: len(gap) - len(ending) + 1].min() - PROGRESS)
+
+
+def _moves_with(item: Array, tool: Array) -> bool:
+    """Tell whether an object moves, and keeps its place in the gripper in the later half of these steps."""
+    later = slice(len(item) // 2, None)
+    return _extent(item[later]) > max(PROGRESS, 4 * _extent((item - tool)[later]))
 
 
 def _extent(places: Array) -> float:

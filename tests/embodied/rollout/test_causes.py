@@ -74,6 +74,28 @@ def test_where_successes_only_push_no_grasp_is_missed():
     ]
 
 
+def test_letting_go_at_the_height_where_successes_do_is_no_drop():
+    over, opened = (0.2, 0.1, 0.5, 0.2, 0.1), (0.2, 0.1, 1, 0.2, 0.1)
+    fell = scripted(START, AT, GRASPED, LIFTED, over, opened, (0.2, 0.1, 1, 0.2, 0), START)
+    stacked = scripted(START, AT, GRASPED, LIFTED, over, opened, success=True)
+    assert failure_causes("scene/stack", [fell]) == ["dropped"]
+    assert failure_causes("scene/stack", [fell, stacked]) == ["misplaced", None]
+
+
+def test_reaching_an_object_that_successes_leave_alone_is_no_missed_grasp():
+    astray = scripted(START, (0.3, 0, 1, 0, 0), (0.3, 0, 0, 0, 0), (0.3, 0, 0, 0, 0))
+    lifted = scripted(START, AT, GRASPED, LIFTED, success=True)
+    for episode in (astray, lifted):
+        episode.observations["plate_pose"][:] = 0.3, 0, 0
+    assert failure_causes("scene/lift", [astray]) == ["missed the grasp"]
+    assert failure_causes("scene/lift", [astray, lifted]) == ["never reached", None]
+
+
+def test_an_object_that_is_still_being_taken_away_was_not_missed():
+    slow = scripted(START, AT, GRASPED, (0.02, 0.004, 0.5, 0.02, 0.004), (0.04, 0.008, 0.5, 0.04, 0.008))
+    assert failure_causes("scene/tidy", [slow]) == ["out of time"]
+
+
 def test_an_env_that_shows_no_tool_gets_only_the_causes_that_need_none():
     moving = toy.episode(20, success=False)
     still = replace(moving, observations={"state": moving.observations["state"].clip(max=9)})

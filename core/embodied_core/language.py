@@ -1,8 +1,8 @@
 """From an instruction in words to the vector that a policy is conditioned on, with no torch.
 
-A frozen sentence encoder embeds the instruction. Sentences for different tasks can embed almost alike, as
-"red on blue" and "blue on red" do, so a linear read-out, fitted on each task's wordings, scores the embedding
-against the policy's tasks. The policy gets those tasks' codes, blended by a softmax of the scores.
+A frozen sentence encoder embeds the instruction. Sentences for different tasks can embed much alike, so a
+linear read-out, fitted on each task's wordings, scores the embedding against the policy's tasks. The policy
+gets those tasks' codes, blended by a softmax of the scores.
 """
 
 import dataclasses

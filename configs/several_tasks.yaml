@@ -8,6 +8,8 @@ settings:
     critic: {width: 128}
     critic_batch: 256
     success_window: 8000
+with_init:
+  algo: {pg_by_failure: true}
 # These are multiplied by the number of tasks.
 for_each_task:
   steps: 25_000

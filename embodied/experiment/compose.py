@@ -9,7 +9,6 @@ from embodied.experiment.plugins import require_installed
 from embodied.utils.settings_keys import FlatSettings, flatten, merge
 from embodied_core.errors import UserError, unknown_name
 from embodied_core.settings import parse
-from embodied_envs.members import members_of
 from embodied_envs.trust import require_trusted
 
 C = TypeVar("C")
@@ -64,7 +63,7 @@ def compose(verb: str, kind: type[C], *layers: Mapping[str, Any]) -> C:
     if verb == "train" and not outside:
         if recipe := presets.ogpo_recipe(kind, config, options["algo"]):
             recipe["algo", "adapt_gamma"] = not any(("algo", "gamma") in layer for layer in given)
-        several = presets.for_several_tasks(kind, len(members_of(vars(config)["task"])), options["algo"])
+        several = presets.for_several_tasks(kind, config, options["algo"])
         if recipe or several:
             config = parse(kind, merge(recipe, several, *implied, *given))
     if "task" in stored:

@@ -14,6 +14,7 @@ from embodied_core import registry
 from embodied_core.errors import UserError, unknown_name
 from embodied_core.files import read_text
 from embodied_envs.cameras import WRIST
+from embodied_envs.members import members_of
 from embodied_envs.registry import registered_tasks, suite_names
 
 if TYPE_CHECKING:
@@ -105,13 +106,14 @@ def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
     return {path: value for part in chosen for path, value in part.items()}
 
 
-def for_several_tasks(kind: type, count: int, method: str) -> FlatSettings:
-    """Return the settings of several_tasks.yaml for `count` tasks, or none for one."""
-    if count == 1:
+def for_several_tasks(kind: type, config: Any, method: str) -> FlatSettings:
+    """Return the settings of several_tasks.yaml that suit a `TrainConfig`, or none if it has one task."""
+    if (count := len(members_of(config.task))) == 1:
         return {}
     recipe = _read(config_folder() / "several_tasks.yaml")
     scaled = {key: count * int(value) for key, value in recipe["for_each_task"].items()}
     settings = {**flatten(kind, recipe["settings"]), **flatten(kind, scaled)}
+    settings |= flatten(kind, recipe["with_init"]) if config.init else {}
     return {path: value for path, value in settings.items() if path[0] != "algo" or method == "ogpo"}
 
 

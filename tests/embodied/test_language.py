@@ -232,6 +232,11 @@ def test_practice_goes_to_the_tasks_that_are_not_yet_learned():
     np.testing.assert_allclose(shares, [0.08, 0.43, 0.49], atol=0.05)
 
 
+def test_a_policy_that_knows_its_tasks_is_pushed_only_as_hard_as_it_fails(told):
+    assert compose("train", TrainConfig, {"init": str(told)}).algo.pg_by_failure
+    assert not compose("train", TrainConfig, compass.TASK).algo.pg_by_failure
+
+
 def test_a_list_or_a_set_of_tasks_gets_a_longer_run():
     listed = compose("train", TrainConfig, {"task": "metaworld", "task.name": ["push", "reach"]})
     assert (list(members_of(listed.task)), listed.steps) == (["push", "reach"], 50_000)

@@ -72,17 +72,22 @@ def fit_high_level(low_level: Actor, instruction: str, narrated: Sequence[Narrat
 def phrase_labels(narrated: Narrated, language: Language, reaction: int) -> Array:
     """Return the index of each step's phrase, or -1 where the high level chose or a sentence is in doubt.
 
-    An override of the high level also labels the `reaction` steps before it.
+    An override of the high level also labels the `reaction` steps before it. One that lasted until the
+    episode failed labels nothing, or the high level would learn to stay with a phrase that does not work.
     """
     names, labels = list(language.wordings), np.full(len(narrated.episode), -1)
     chose_from = None  # the step from which the high level has been choosing
+    overriding_from = len(labels)  # the first step of an override that has not ended
     for step, sentence in sorted(narrated.told.items()):
         task, doubt = language.reading(sentence)
         if doubt or task is None or task == names[-1]:
-            labels[step:], chose_from = -1, None if doubt else step
+            labels[step:], chose_from, overriding_from = -1, None if doubt else step, len(labels)
         else:
             first = step if chose_from is None else max(step - reaction, chose_from)
+            overriding_from = len(labels) if chose_from is None else first
             labels[first:], chose_from = names.index(task), None
+    if narrated.episode.success is False:
+        labels[overriding_from:] = -1
     return labels
 
 

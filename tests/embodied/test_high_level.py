@@ -75,6 +75,8 @@ def test_an_override_labels_the_moments_before_it_and_a_change_of_phrase_does_no
     labels = phrase_labels(Narrated(walk([0, 0], [1, 1], steps=10), told), language, reaction=2)
     names = [list(language.wordings)[label][0] if label >= 0 else "-" for label in labels]
     assert "".join(names) == "--wwwwnnee"
+    failed = dataclasses.replace(walk([0, 0], [1, 1], steps=10), success=False)
+    assert phrase_labels(Narrated(failed, told), language, reaction=2).tolist() == [*labels[:8], -1, -1]
 
 
 def test_mistakes_are_named(cli, low_level):

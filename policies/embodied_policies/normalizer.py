@@ -55,13 +55,13 @@ class Normalizer(nn.Module):
             self.register_buffer("offset_fine", torch.ones(config.predicted, len(spec.actions)))
             self.register_buffer("offset_reach", torch.ones(config.predicted, len(spec.actions)))
 
-    def fit(self, obs: Observations, actions: Tensor, offsets: Iterable[str] = ()) -> None:
+    def fit(self, obs: Observations, actions: Tensor, near_zero: Iterable[str] = ()) -> None:
         """Set the statistics from observations and the actions, (B, horizon, A), that follow them.
 
         An action with no stated bound takes the data's. Image features change as they are learned, so they
         are not needed in `obs`, and are left unscaled. So is an instruction's code.
 
-        The signals named in `offsets` are magnified around zero, where two things meet. Their median is
+        The offsets named in `near_zero` are magnified around zero, where two things meet. Their median is
         only how far apart those lie for most of an episode.
         """
         signals = self.spec.observations
@@ -71,7 +71,7 @@ class Normalizer(nn.Module):
         values = self._flat(obs)
         self.state_median.copy_(values.median(0).values)
         self.state_fine.copy_(self._fine(values - self.state_median))
-        for name in signals.keys() & offsets:
+        for name in signals.keys() & near_zero:
             for statistic, value in ((self.state_median, 0), (self.state_fine, 2 * self.config.resolution)):
                 unflatten(statistic[None], signals, self.config.history)[name][:, -1] = value
         squashed = ((values - self.state_median) / self.state_fine).asinh()

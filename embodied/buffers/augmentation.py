@@ -15,17 +15,18 @@ def with_pose_noise(obs: Observations, random: Random, share: float) -> Observat
     """Add Gaussian noise to joint positions, and to the x, y and yaw of poses. A history changes as one.
 
     A network can tell a few demonstrations apart by where they are on the table, and then learns neither from
-    images nor from offsets. Height and tilt mean the same everywhere, so they stay exact.
+    images nor from offsets. Height and tilt mean the same everywhere, so they stay exact. So does the `goal`,
+    unless an offset to it is observed too.
 
     Args:
         obs: Each is (B, history, size).
         random: What to draw from.
         share: The noise's standard deviation, as a share of each value's over the batch.
     """
-    changed = {}
+    changed, goal_follows = {}, any(name.endswith("_to_goal") for name in obs)
     for name, values in obs.items():
         is_pose = name.endswith("_pose") and values.shape[2:] == (len(ACROSS),)
-        if share and (is_pose or name.endswith("joint_positions")):
+        if share and (is_pose or name.endswith("joint_positions") or (name == "goal" and goal_follows)):
             scale = share * values[:, :1].std(0, correction=0) * values.new_tensor(ACROSS if is_pose else 1.0)
             changed[name] = values + scale * random.normal(*values[:, :1].shape)
     return obs | changed

@@ -19,6 +19,7 @@ from embodied_core.errors import UserError
 from embodied_core.language import Language
 from embodied_core.spec import Spec
 from embodied_envs.scenes.world import signal_name
+from embodied_envs.tasks.base import OFFSETS
 from embodied_policies.actor import Actor
 from embodied_policies.encoders.images import ImageEncoder
 from embodied_policies.factory import make_actor
@@ -59,7 +60,8 @@ def cloning_loop(
     if not trained:
         sample = buffer.replay.batch(buffer.replay.spaced_rows(NORMALIZER_STEPS), config.policy.predicted)
         obs = {name: values.cpu() for name, values in sample.obs.items()}
-        actor.normalizer.cpu().fit(obs, sample.action.cpu(), map(signal_name, config.task.offsets))
+        offsets = *OFFSETS, *map(signal_name, config.task.offsets)
+        actor.normalizer.cpu().fit(obs, sample.action.cpu(), offsets)
     return CloningLoop(Cloning(config.bc, actor.to(device), Random(config.seed, "cloning", device)), buffer)
 
 

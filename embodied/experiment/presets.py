@@ -83,17 +83,19 @@ def preset_layers(verb: str, kind: type, chosen: Mapping[str, str]) -> list[Flat
 def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
     """Return the settings of ogpo_recipe.yaml that suit a `TrainConfig` whose `algo=` is `method`."""
     recipe, task = _read(config_folder() / "ogpo_recipe.yaml"), config.task
-    usual = method == "ogpo" and config.policy.name == "flow" and not config.robot
+    usual = method == "ogpo" and config.policy.name == "flow"
     from_logs = task.suite == "none" and config.init and not task.cameras
     if not usual or not (from_logs or task.suite in recipe["camera_suites" if task.cameras else "suites"]):
         return {}
     few = config.demos.path is None and (config.demos.episodes or 0) <= 20
     offsets = (task.offsets or task.suite == "aloha") and not task.cameras
+    ours = task.suite in ("franka", "so101") and not task.cameras
     deltas = task.kwargs.get("control") != "joints" and config.policy.relative_to is None
     long = (task.time_limit or 0) > 250
     applies = {
         "always": True,
         "with up to 20 scripted demonstrations and no cameras": few and not task.cameras,
+        "on a built-in task with delta actions and no cameras": ours and deltas,
         "with offsets and no cameras": offsets,
         "with offsets, delta actions and no cameras": offsets and deltas,
         "with a time limit above 250": long,

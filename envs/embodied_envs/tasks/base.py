@@ -21,6 +21,7 @@ from embodied_envs.tasks.world import CONTROL_HZ, World, tabletop
 
 __all__ = ["CONTROL_HZ", "HOLD_STEPS", "ArmEnv", "Region", "Signals", "Start", "Step", "ramp"]
 
+OFFSETS = "tool_to_object", "object_to_goal", "tool_to_goal"  # the signals that are zero where things meet
 HOLD_STEPS = CONTROL_HZ // 2
 
 

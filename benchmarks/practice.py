@@ -1,6 +1,7 @@
 """Run the benchmarks of practice on a simulated arm that have no record yet, and print their tables.
 
-    python benchmarks/practice.py --jobs 2
+    python benchmarks/practice.py arm-alone arm-helped --jobs 2
+    python benchmarks/practice.py whole-story --jobs 2
 
 Each seed is cloned in the nominal simulator, and then practises through the safety layer on an arm whose
 masses, friction and gains are off by up to a half.
@@ -12,67 +13,57 @@ from statistics import fmean
 import records
 from records import Record
 
-DEMOS = {"lift": "task.name=lift demos.episodes=3", "lift-5": "task.name=lift demos.episodes=5"}
+LIFT = "task.name=lift demos.episodes=3"
+SHUTTLE = "--config ../examples/scenes/shuttle.yaml task.cameras=[scene,wrist] demos.episodes=10"
 ARM = "robot=sim robot.dynamics=0.5 robot.realtime=false robot.deadline=20 robot.start_speed=1"
+LABELS = "reward=classifier reward.labels=0 reward.questions=40 reward.labeller=task"
 
-
-def settings(clone: str, every: int) -> str:
-    """Return the settings of a run that starts from `clone`, and validates each `every` steps."""
-    checks = f"eval.every={every} eval.validation_episodes=20 eval.episodes=50"
-    return f"init={{out}}/clone-{clone}/{{seed}} {DEMOS[clone]} {ARM} {checks}"
-
-
+# The steps are as many as fit in 20 minutes of the arm's time, or for the whole story in an hour.
+ALONE = f"init={{out}}/clone-lift/{{seed}} {LIFT} {ARM} steps=13_000 eval.episodes=50"
 EXPERIMENTS = {
-    "arm-alone": settings("lift", 4000),
-    "arm-helped": f"{settings('lift', 4000)} teleop=scripted",
-    "arm-alone-5": settings("lift-5", 10_000),
+    "arm-alone": ALONE,
+    "arm-helped": f"{ALONE} teleop=scripted",
+    "whole-story": f"init={{out}}/clone-shuttle/{{seed}} {SHUTTLE} {ARM} practice.reset=undo {LABELS} "
+    "steps=40_000 eval.episodes=25",
 }
-LOGGED = "step", "episodes_practised", "arm_seconds", "intervention_rate", "safety_stops"
-HZ, GOAL = 20, 0.9
+LOGGED = (
+    "step",
+    "episodes_practised",
+    "arm_seconds",
+    "validation_seconds",
+    "intervention_rate",
+    "safety_stops",
+)
 
 
 def prepare(name: str, seed: int, out: Path) -> None:
     """Train the clone that an experiment starts from."""
-    clone = next(clone for clone in DEMOS if f"/clone-{clone}/" in EXPERIMENTS[name])
-    records.clone(DEMOS[clone], seed, out / f"clone-{clone}")
+    clone, settings = ("shuttle", SHUTTLE) if name == "whole-story" else ("lift", LIFT)
+    records.clone(settings, seed, out / f"clone-{clone}")
 
 
 def examine(name: str, seed: int, run: Path) -> Record:
     """Return the metrics of practice that a run logged, for its record."""
-    return {"practice": [{key: row[key] for key in LOGGED} for row in records.metrics(run, "train")]}
-
-
-def validation_minutes(record: Record) -> float:
-    """Estimate the arm's minutes of validation, taking each reset to be as long as those of practice."""
-    practice = record["practice"][-1]
-    reset = (practice["arm_seconds"] - practice["step"] / HZ) / practice["episodes_practised"]
-    return float(sum(row["episodes"] * (reset + row["mean_length"] / HZ) for row in record["curve"])) / 60
+    rows = records.metrics(run, "train")
+    return {"practice": [{key: row[key] for key in (*LOGGED, "resets") if key in row} for row in rows]}
 
 
 def table(found: list[tuple[str, Record]]) -> str:
     """Return the table of results, as Markdown."""
-    rows = [["Experiment", "Seed", "Cloned", "Last", "Shipped", "Minutes of practice", "Of validation"]]
-    rows[0] += ["Steps helped", "Safety stops", f"Episodes to {GOAL:.0%}", f"Minutes to {GOAL:.0%}"]
+    rows = [["Experiment", "Seed", "Cloned", "Last", "Shipped", "95% interval", "Episodes", "Arm minutes"]]
+    rows[0] += ["Of which validation", "Steps helped", "Safety stops", "Calls for a reset"]
     for name, record in found:
-        summary, practice = record["summary"], record["practice"]
+        summary, end = record["summary"], record["practice"][-1]
         row = [name, str(summary["seed"])]
         row += [f"{summary[policy]['success_rate']:.0%}" for policy in ("base", "last", "final")]
-        row += [f"{practice[-1]['arm_seconds'] / 60:.1f}", f"{validation_minutes(record):.1f}"]
-        row += [
-            f"{fmean(each['intervention_rate'] for each in practice):.0%}",
-            str(practice[-1]["safety_stops"]),
-        ]
-        if (met := records.first_to_reach(record, GOAL)) is None:
-            rows.append([*row, "never", "never"])
-        else:
-            then = next(each for each in practice if each["step"] >= met["step"])
-            rows.append([*row, str(then["episodes_practised"]), f"{then['arm_seconds'] / 60:.1f}"])
+        row += ["{:.0%} to {:.0%}".format(*summary["final"]["ci95"]), str(end["episodes_practised"])]
+        seconds = end["arm_seconds"] + end["validation_seconds"]
+        row += [f"{seconds / 60:.1f}", f"{end['validation_seconds'] / seconds:.1%}"]
+        row += [f"{fmean(each['intervention_rate'] for each in record['practice']):.0%}"]
+        rows.append([*row, str(end["safety_stops"]), str(end.get("resets", ""))])
     return records.markdown(rows)
 
 
 if __name__ == "__main__":
-    print(
-        table(
-            records.measure(EXPERIMENTS, records.parser(__doc__, EXPERIMENTS).parse_args(), prepare, examine)
-        )
-    )
+    args = records.parser(__doc__, EXPERIMENTS).parse_args()
+    print(table(records.measure(EXPERIMENTS, args, prepare, examine)))

@@ -4,7 +4,7 @@
     python benchmarks/vision.py labels-pick-place true-pick-place --jobs 2
     python benchmarks/vision.py nonsense-drawer swapped-drawer swapped-door --seeds 0
 
-`words-` runs have no labels. `labels-` runs have 40, and `true-` runs are the same with the task's own reward.
+`words-` runs have no labels. `labels-` runs have 40, and `true-` runs have the task's own reward instead.
 `nonsense-` and `swapped-` runs have bad prompts on purpose. Each learned reward is audited as it was before
 any refit, on starts that it was not fitted on.
 """
@@ -62,7 +62,9 @@ def examine(name: str, seed: int, run: Path) -> Record:
     with tempfile.TemporaryDirectory() as scratch:
         first = Path(shutil.copytree(run / "reward", Path(scratch, "first")))
         save_file(load_file(run / "reward" / WEIGHTS) | {"correction": torch.zeros(0)}, first / WEIGHTS)
-        found = records.outcome("audit.json", "reward", "audit", *chosen, f"reward.path={first}", f"seed={seed}")
+        found = records.outcome(
+            "audit.json", "reward", "audit", *chosen, f"reward.path={first}", f"seed={seed}"
+        )
     return {"audit": {key: found[key] for key in AUDITED}}
 
 

@@ -42,3 +42,5 @@ parts:
     bc: {pose_noise: 3}
   with a learned reward:
     algo: {demo_starts: 0}
+  with a reward that judges success:
+    algo: {gamma: 0.997, pg_by_failure: true}

@@ -55,7 +55,8 @@ class AsyncReward:
         env = self._env
         self._frames.append(reward_frame(env, self._reward_model.config))
         step = len(recorder.actions)
-        self._true_success |= bool(env.outcome[0])
+        # A scene that was left alone may meet the goal at the start, so there only the end counts.
+        self._true_success = bool(env.outcome[0]) or (self._true_success and not env.keeps_scene)
         self._steps.append(self._thread.submit(self._score, step, step >= env.time_limit))
         if env.robot.link.driver["lockstep"]:  # simulated time waits for the model
             self._steps[-1].result()

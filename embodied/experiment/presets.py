@@ -103,6 +103,7 @@ def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
         "with cameras": task.cameras,
         "with a wrist camera and delta actions": any(WRIST in name for name in task.cameras) and deltas,
         "with a learned reward": config.reward.name != "task",
+        "with a reward that judges success": config.reward.learned,
     }
     chosen = [flatten(kind, part) for name, part in recipe["parts"].items() if applies[name]]
     return {path: value for part in chosen for path, value in part.items()}

@@ -35,6 +35,8 @@ from embodied_robot.vision.cameras import with_cameras
 from embodied_robot.vision.markers import Markers
 
 GRASP_SECONDS = 1.0
+RELEASE_SECONDS, MOST_RISING_SECONDS = 0.4, 3.0
+RISING = np.array([0, 0, 0.3, 0, 0, 0])  # as shares of the tool's top speed
 FOLLOWING = 0.4  # of the way to a leader's pose at each step, which leaves room to brake
 HUGE = 2.0  # widest action ranges beyond its bounds, past which an action is a fault and not clipped
 
@@ -181,9 +183,12 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Hold the arm during the block. The episode then goes on from wherever the arm came to rest."""
-        robot = self.robot
-        robot.tick()
+        self.robot.tick()
         yield
+        self._come_to_rest()
+
+    def _come_to_rest(self) -> None:
+        robot = self.robot
         for _ in range(round(SETTLE_SECONDS / robot.period)):
             robot.tick()
             if np.abs(robot.value("velocities")).max() < STILL:
@@ -268,6 +273,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             "positions": {name: value.tolist() for name, value in start.positions.items()} if start else {},
         }
         if self.keeps_scene:
+            self._back_off(self.view.tools(joints)[:, 2, 3])
             robot.move_to(joints)
         else:
             if not self._dry_run:
@@ -292,6 +298,21 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
             robot.tick()
             if robot.operator.confirm and not self._simulated:
                 robot.operator.wait("Stand clear, and press Enter.")
+
+    def _back_off(self, heights: Array) -> None:
+        """Open each gripper where it is, and raise its tool to these heights, or it would drag things along."""
+        robot = self.robot
+        robot.tick()
+        self._targets = self._controller.start(robot.value("commanded")[None])
+        for seconds in np.arange(0, RELEASE_SECONDS + MOST_RISING_SECONDS, robot.period):
+            released = seconds >= RELEASE_SECONDS
+            rising = released & (self.view.tools(self._targets.position[0])[:, 2, 3] < heights)
+            if released and not rising.any():
+                break
+            self._drive(
+                np.concatenate([self._along(arm, up * RISING, False) for arm, up in enumerate(rising)])
+            )
+        self._come_to_rest()
 
     def _checked(self, action: Array) -> Array:
         values, low, high = np.asarray(action, np.float64), self.action_space.low, self.action_space.high

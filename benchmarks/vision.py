@@ -25,13 +25,13 @@ from embodied.rewards.stored import WEIGHTS
 DRAWER = "drawer-open", 90, 0.7, "a drawer pulled out", "a closed drawer"
 DOOR = "door-close", 100, 3, "a safe with its door shut", "a safe with its door wide open"
 LABELLED = {  # the task, and the camera. Settings were tuned on the first alone
-    "pick-place": ("task=franka/pick_place steps=100_000", "wrist"),
+    "pick-place": ("task=franka/pick_place steps=60_000", "wrist"),
     "handle-pull": ("task=metaworld/handle-pull steps=50_000", "close"),
     "plate-slide-back": ("task=metaworld/plate-slide-back steps=50_000", "close"),
 }
 LABELS = "reward=classifier reward.labels=10 reward.questions=30 reward.labeller=task"
 AUDITED_WITH = "task", "reward=", "reward.camera", "reward.image_size", "reward.checks"
-AUDITED = ("trusted", "auroc", "true_positive_rate", "near_miss_false_positive_rate", "per_episode")
+AUDITED = ("trusted", "auroc", "true_positive_rate", "near_miss_false_positive_rate")
 CHANGE = 0.05  # from the clone's success to the last iterate's, beyond which a reward helped or harmed
 
 

@@ -18,3 +18,5 @@ for_each_task:
   checkpoint.every: 2500
   algo.warmup_steps: 1000
   algo.warmup_updates: 150
+for_each_task_with_cameras:
+  bc.steps: 2000

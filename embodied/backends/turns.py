@@ -41,7 +41,7 @@ class Turns:
         return self._goals[self.goal].instruction
 
     def prepare(self, seed: int, test: bool) -> None:
-        """Choose the next goal, which after a failure is the same. Only a test, or a person, sets the scene."""
+        """Choose the next goal, and say whether the arm's reset leaves the scene alone. A test never does."""
         env, robot = self._env, self._env.robot
         if robot.stopped is not None:
             self._stops += 1
@@ -54,10 +54,7 @@ class Turns:
             self.resets, self._failures, self._stops, self._is_set = self.resets + 1, 0, 0, False
         env.keeps_scene = self._is_set and not test
         env.prompts_for_reset = not env.keeps_scene
-        if not env.keeps_scene:
-            self._aim_at(member_for(list(self._goals), seed))
-        elif not self._failures:
-            self._aim_at(self._other)
+        self._aim_at(self._other if env.keeps_scene else member_for(list(self._goals), seed))
 
     def begin(self, is_done: Callable[[str], bool]) -> None:
         """Once the arm is at its start, turn to the other goal if this one `is_done` already."""

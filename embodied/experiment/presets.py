@@ -114,7 +114,8 @@ def for_several_tasks(kind: type, config: Any, method: str) -> FlatSettings:
     if (count := len(members_of(config.task))) == 1:
         return {}
     recipe = _read(config_folder() / "several_tasks.yaml")
-    scaled = {key: count * int(value) for key, value in recipe["for_each_task"].items()}
+    each = recipe["for_each_task"] | (recipe["for_each_task_with_cameras"] if config.task.cameras else {})
+    scaled = {key: count * int(value) for key, value in each.items()}
     settings = {**flatten(kind, recipe["settings"]), **flatten(kind, scaled)}
     settings |= flatten(kind, recipe["with_init"]) if config.init else {}
     return {path: value for path, value in settings.items() if path[0] != "algo" or method == "ogpo"}

@@ -1,9 +1,9 @@
 """Auditing a reward model: its scores on episodes whose outcomes are known."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,24 @@ from embodied_core.episode import Frames
 from embodied_core.spec import Array
 
 FORMAT = 1
-LEAST_AUROC, MOST_FALSE_POSITIVES, LEAST_RECALL, MOST_ABSTENTIONS = 0.9, 0.1, 0.7, 0.2
+MOST_ABSTENTIONS = 0.2
 LEAST_EPISODES = 5  # of successes, and of near misses
 FALSE_POSITIVE_COST = 3.0  # in missed successes
 
 Kind = Literal["success", "failure", "near miss"]
+
+
+class Limits(NamedTuple):
+    """The least AUROC and recall that a reward may have, and the most of each kind of failure it may pass."""
+
+    auroc: float
+    recall: float
+    near_misses: float
+    failures: float
+
+
+FIXED = Limits(auroc=0.9, recall=0.7, near_misses=0.1, failures=0.1)
+REFITTED = Limits(auroc=0.8, recall=0.0, near_misses=1.0, failures=0.5)  # training moves the boundary
 
 
 @dataclass(frozen=True)
@@ -91,27 +104,23 @@ def suggested_threshold(cases: Sequence[Case]) -> float | None:
     return float(cuts[((good >= cuts).mean(1) - FALSE_POSITIVE_COST * (bad >= cuts).mean(1)).argmax(), 0])
 
 
-def objections(cases: Sequence[Case], threshold: float) -> list[str]:
+def objections(cases: Sequence[Case], threshold: float, limits: Limits) -> list[str]:
     """List the reasons not to train on this reward at `threshold`. There are none if it can be trusted."""
     found, reasons = metrics(cases, threshold), []
     if (abstained := sum(case.score is None for case in cases)) > MOST_ABSTENTIONS * len(cases):
         reasons.append(f"it abstained on {abstained} of {len(cases)} episodes")
     if min(len(_scores(cases, "success")), len(_scores(cases, "near miss"))) < LEAST_EPISODES:
         reasons.append(f"it was scored on fewer than {LEAST_EPISODES} successes or near misses")
-    limits: dict[str, tuple[Callable[[float], bool], str]] = {
-        "auroc": (lambda v: v < LEAST_AUROC, "it ranks a success above a failure only {:.0%} of the time"),
-        "near_miss_false_positive_rate": (
-            lambda v: v > MOST_FALSE_POSITIVES,
-            "it passes {:.0%} of near misses",
-        ),
-        "failure_false_positive_rate": (
-            lambda v: v > MOST_FALSE_POSITIVES,
-            "it passes {:.0%} of plain failures",
-        ),
-        "true_positive_rate": (lambda v: v < LEAST_RECALL, "it sees only {:.0%} of successes"),
+    allowed = {
+        "auroc": (limits.auroc, 1, "it ranks a success above a failure only {:.0%} of the time"),
+        "near_miss_false_positive_rate": (0, limits.near_misses, "it passes {:.0%} of near misses"),
+        "failure_false_positive_rate": (0, limits.failures, "it passes {:.0%} of plain failures"),
+        "true_positive_rate": (limits.recall, 1, "it sees only {:.0%} of successes"),
     }
     return reasons + [
-        text.format(v) for key, (bad, text) in limits.items() if (v := found[key]) is not None and bad(v)
+        text.format(value)
+        for key, (least, most, text) in allowed.items()
+        if (value := found[key]) is not None and not least <= value <= most
     ]
 
 
@@ -119,12 +128,15 @@ def audit_of(
     task: str, reward_model: RewardModel[LearnedConfig], cases: Sequence[Case], baseline: Sequence[Case]
 ) -> dict[str, Any]:
     """Return the contents of audit.json, from the model's cases and the pixel baseline's."""
-    reasons, suggested = objections(cases, reward_model.threshold), suggested_threshold(cases)
-    verdict = f"Do not train on this reward: {'; '.join(reasons)}."
-    if not reasons:
-        verdict = "This reward can be trusted, as far as these episodes show. A policy may still find others."
-    elif suggested is not None and not objections(cases, suggested):
-        verdict += f" It would pass with reward.threshold={suggested:.6g}: audit that with another seed."
+    limits = REFITTED if reward_model.config.refit and reward_model.embed is not None else FIXED
+    reasons, suggested = objections(cases, reward_model.threshold, limits), suggested_threshold(cases)
+    verdict = "This reward can be trusted, as far as these episodes show. A policy may still find others."
+    if reasons:
+        verdict = f"Do not train on this reward: {'; '.join(reasons)}."
+        if suggested is not None and not objections(cases, suggested, limits):
+            verdict += f" It would pass with reward.threshold={suggested:.6g}: audit that with another seed."
+    elif flaws := objections(cases, reward_model.threshold, FIXED):
+        verdict = f"This reward needs its refits, and reward.questions would help: {'; '.join(flaws)}."
     return {
         "format": FORMAT,
         "task": task,

@@ -176,9 +176,8 @@ class Refitter(Relabeller):
         model, first = self._models[task], self._examples[task]
         answered = [_answered(each) for each in self.answers if each["task"] == task]
         groups = [_balanced([first, *answered])]
-        own = [each for each in self.episodes[-RECENT:] if each["task"] == task]
-        if own and not self._config.questions:
-            groups.append(_strange_ends(own, first))
+        if own := [each for each in self.episodes[-RECENT:] if each["task"] == task]:
+            groups.append(_strange_ends(own, first, groups[0]))
         model.correction = self.first_corrections[task]
         fitted = correction(model, _joined(groups), first)
         return fitted + model.correction if len(model.correction) else fitted
@@ -210,13 +209,13 @@ def _answered(episode: State) -> Examples:
     return Examples(episode["scores"], episode["features"], positive, negative)
 
 
-def _strange_ends(episodes: Sequence[State], first: Examples) -> Examples:
+def _strange_ends(episodes: Sequence[State], first: Examples, known: Examples) -> Examples:
     """Return as negatives the episodes' ends that are further from any success than a usual negative is.
 
     VICE takes all of a policy's frames for negatives. With a few demonstrations, that only memorises them.
     """
     scores, features = (np.array([each[key][-1] for each in episodes]) for key in ("scores", "features"))
-    successes = first.features[first.positive > 0]
+    successes = known.features[known.positive > 0]
     usual = np.median(_distances(first.features[first.negative > 0], successes))
     strange = _distances(features, successes) > usual
     return Examples(scores, features, np.zeros(len(scores)), strange * UNLABELLED / len(scores))

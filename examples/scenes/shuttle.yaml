@@ -14,5 +14,5 @@ task:
     to_blue: {mat: blue}
     to_green: {mat: green}
   instruction: Put the cube on the {mat} mat.
-  success: near(cube, {mat}, within=0.028) and not grasped(cube)
+  success: near(cube, {mat}, within=0.028) and not grasped(cube) and not near(tool, cube, within=0.026)
   expert: grasp(cube); place({mat}); release()

@@ -223,6 +223,17 @@ def test_the_audit_s_figures_by_hand():
     ]
 
 
+def test_a_badly_placed_threshold_is_forgiven_only_if_the_reward_will_be_refitted():
+    def reasons(success, near_miss, limits):
+        scores = {"success": success, "near miss": near_miss, "failure": 0.1}
+        return audit.objections([audit.Case(*each, None) for each in scores.items()] * 5, 0.5, limits)
+
+    assert reasons(0.9, 0.6, audit.FIXED) == ["it passes 100% of near misses"]
+    assert reasons(0.4, 0.3, audit.FIXED) == ["it sees only 0% of successes"]
+    assert reasons(0.9, 0.6, audit.REFITTED) == reasons(0.4, 0.3, audit.REFITTED) == []
+    assert reasons(0.6, 0.9, audit.REFITTED) == ["it ranks a success above a failure only 50% of the time"]
+
+
 def test_a_refit_keeps_its_examples_and_adds_the_policy_s_own_episodes(cli, fitted, finished_run):
     said = cli(
         "reward", "fit", *TASK, *fitted, f"checkpoint={finished_run}", "episodes=6", "seed=1", "out=again"

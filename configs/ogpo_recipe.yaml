@@ -38,9 +38,11 @@ parts:
     bc: {steps: 2000}
     algo: {steps_per_update: 5, pg_weight: 3, pg_by_failure: true, demo_starts: 0}
     eval: {every: 20_000}
+  with cameras, on an arm:
+    algo: {pg_weight: 1, pg_by_evidence: true, sigma: 0.15}
   with a wrist camera and delta actions:
     bc: {pose_noise: 3}
   with a learned reward:
     algo: {demo_starts: 0}
-  with a reward that judges success:
+  with a learned reward that can end an episode early:
     algo: {gamma: 0.997, pg_by_failure: true}

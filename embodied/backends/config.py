@@ -56,7 +56,7 @@ class PracticeConfig:
 
     With `undo`, the policy takes turns at a task's two goals, each of which sets the scene for the other.
     """
-    patience: Count = 20
+    patience: Count = 10
     """With `undo`, how many failures in a row mean that it is stuck, and a person is called."""
     retries: Annotated[int, Range(0, 10)] = 0
     """With `undo`, how many stops for force or load in a row the arm resumes from without asking."""

@@ -54,7 +54,10 @@ class Turns:
             self.resets, self._failures, self._stops, self._is_set = self.resets + 1, 0, 0, False
         env.keeps_scene = self._is_set and not test
         env.prompts_for_reset = not env.keeps_scene
-        self._aim_at(self._other if env.keeps_scene else member_for(list(self._goals), seed))
+        if not env.keeps_scene:
+            self._aim_at(member_for(list(self._goals), seed))
+        elif self._failures % 2 == 0:  # a failure is tried again, but only once, as the judge may be wrong
+            self._aim_at(self._other)
 
     def begin(self, is_done: Callable[[str], bool]) -> None:
         """Once the arm is at its start, turn to the other goal if this one `is_done` already."""

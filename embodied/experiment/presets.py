@@ -101,9 +101,11 @@ def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
         "with a time limit above 250": long,
         "with a time limit above 250, offsets, delta actions and no cameras": long and offsets and deltas,
         "with cameras": task.cameras,
+        "with cameras, on an arm": task.cameras and config.robot,
         "with a wrist camera and delta actions": any(WRIST in name for name in task.cameras) and deltas,
         "with a learned reward": config.reward.name != "task",
-        "with a reward that judges success": config.reward.learned,
+        "with a learned reward that can end an episode early": config.reward.learned
+        and config.reward.checks > 1,
     }
     chosen = [flatten(kind, part) for name, part in recipe["parts"].items() if applies[name]]
     return {path: value for part in chosen for path, value in part.items()}

@@ -27,7 +27,7 @@ from models import need_model, need_opengl
 
 pytestmark = pytest.mark.slow
 
-SHUTTLE = Path(__file__).parents[3] / "examples/scenes/shuttle.yaml"
+SHUTTLE = Path(__file__).with_name("shuttle.yaml")
 ARM = ("robot=sim", "robot.realtime=false", "robot.deadline=20", "robot.start_speed=1", "confirm=false")
 SMALL = ("policy.width=16", "bc.steps=5", "demos.episodes=1", "algo.warmup_updates=8", "eval.episodes=1")
 
@@ -77,6 +77,15 @@ def test_a_task_and_its_undoing_take_turns_and_the_cube_is_never_put_back(shuttl
     cube = [episode.observations["cube_pose"][:, :2] for episode in episodes]
     np.testing.assert_allclose([own[-1] for own in cube[:-1]], [own[0] for own in cube[1:]], atol=0.01)
     assert session.turns.resets == 0
+
+
+def test_the_return_to_the_start_does_not_sweep_away_a_cube_that_lies_between_the_jaws(shuttle):
+    session, policy, _ = shuttle()
+    session.env.time_limit = 18  # it is about to close. A straight move from there drags the cube 6 cm
+    left = session.episode(policy, 0, assisted=True, test=False).observations
+    assert np.linalg.norm(left["tool_to_cube"][-1]) < 0.035
+    found = session.episode(policy, 1, assisted=True, test=False).observations
+    np.testing.assert_allclose(found["cube_pose"][0, :2], left["cube_pose"][-1, :2], atol=0.003)
 
 
 def test_a_goal_that_already_holds_is_passed_over_and_a_person_is_called_when_it_is_stuck(shuttle):

@@ -104,6 +104,15 @@ def test_a_history_is_augmented_as_one_and_each_row_differently():
     assert (images - image).abs().max() <= 0.2 * 255
 
 
+def test_pose_noise_reaches_the_goal_only_if_an_offset_to_it_is_observed():
+    random = Random(0, "test")
+    goal = random.normal(4000, 1, 3)
+    assert with_pose_noise({"goal": goal}, random, 2)["goal"] is goal
+    noisy = with_pose_noise({"goal": goal, "tool_to_goal": goal}, random, 2)
+    assert float((noisy["goal"] - goal).std()) == pytest.approx(2, abs=0.1)
+    assert noisy["tool_to_goal"] is goal
+
+
 def test_pose_noise_follows_each_values_spread_and_leaves_height_tilt_offsets_and_motion_alone():
     random = Random(0, "test")
     poses = random.normal(4000, 1, 6) * torch.tensor([3.0, 0, 1, 1, 1, 1]) + torch.tensor([[0.0], [1.0]])

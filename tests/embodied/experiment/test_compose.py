@@ -257,7 +257,7 @@ def test_any_text_in_kwargs_survives_a_config_file(tmp_path_factory, text):
         ({"task": "metaworld", "task.cameras": ["wrist"]}, False, 4000),
         ({"task": "aloha"}, True, 3000),
         ({"task": "adroit"}, False, 4000),
-        ({"robot": "sim"}, False, 4000),
+        ({"robot": "sim"}, True, 1000),
     ],
 )
 def test_ogpos_recipe_applies_only_where_it_was_tuned(settings, dynamics, cloning_steps):

@@ -39,7 +39,7 @@ def from_words(task: str, limit: int, noise: float, goal: str, baseline: str) ->
     return (
         f"task=metaworld task.name={task} task.time_limit={limit} demos.episodes=3 demos.noise={noise} "
         f"reward=vlm_similarity reward.camera=close reward.image_size=160 reward.goal='{goal}' "
-        f"reward.baseline='{baseline}' steps=30_000 eval.every=10_000 eval.validation_episodes=30"
+        f"reward.baseline='{baseline}' steps=40_000 eval.every=20_000 eval.validation_episodes=30"
     )
 
 

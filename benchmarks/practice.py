@@ -16,7 +16,11 @@ from records import Record
 LIFT = "task.name=lift demos.episodes=3"
 SHUTTLE = "--config ../examples/scenes/shuttle.yaml task.cameras=[scene,wrist] demos.episodes=10"
 ARM = "robot=sim robot.dynamics=0.5 robot.realtime=false robot.deadline=20 robot.start_speed=1"
-LABELS = "reward=classifier reward.labels=0 reward.questions=40 reward.labeller=task"
+LABELS = (
+    "reward=classifier reward.camera=wrist reward.hold=20 "
+    "reward.labels=0 reward.questions=40 reward.labeller=task"
+)
+FENCE = "robot.workspace=[0.45,-0.115,0,0.55,0.115,0.24]"
 
 # The steps are as many as fit in 20 minutes of the arm's time, or for the whole story in an hour.
 ALONE = f"init={{out}}/clone-lift/{{seed}} {LIFT} {ARM} steps=13_000 eval.episodes=50"
@@ -24,7 +28,7 @@ EXPERIMENTS = {
     "arm-alone": ALONE,
     "arm-helped": f"{ALONE} teleop=scripted",
     "whole-story": f"init={{out}}/clone-shuttle/{{seed}} {SHUTTLE} {ARM} practice.reset=undo {LABELS} "
-    "steps=40_000 eval.episodes=25",
+    f"{FENCE} algo.steps_per_update=4 steps=40_000 eval.episodes=25",
 }
 LOGGED = (
     "step",

@@ -84,7 +84,9 @@ class Validator:
             return best, step
         clone, final = self._candidate(self._base, rows[0]), self._candidate(last, rows[-1])
         earlier, practised = None, self._config.eval.from_practice
-        if any(len(model.correction) for model in self._models.values()):
+        if refitted := [model for model in self._models.values() if len(model.correction)]:
+            if not refitted[0].config.questions:  # its only new failures are the latest policy's own ends
+                return last, last_step
             clone.validation = Tally(sum(map(self._passes_now, self.base_episodes)), len(self.base_episodes))
         elif best is not last and best is not self._base:  # which an older reward would have judged
             earlier = self._candidate(best, next(row for row in reversed(rows) if row["step"] == step))

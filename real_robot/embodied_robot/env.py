@@ -300,7 +300,7 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
                 robot.operator.wait("Stand clear, and press Enter.")
 
     def _back_off(self, heights: Array) -> None:
-        """Open each gripper where it is, and raise its tool to these heights, or it would drag things along."""
+        """Open each gripper where it is, and raise its tool to these heights, so that it drags nothing."""
         robot = self.robot
         robot.tick()
         self._targets = self._controller.start(robot.value("commanded")[None])

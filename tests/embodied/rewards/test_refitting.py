@@ -125,6 +125,14 @@ def test_with_a_judge_that_errs_the_last_iterate_ships_unless_it_is_far_behind()
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("refit", "ships_clone"), [(True, False), (False, True)])
+def test_a_reward_refitted_against_the_policy_is_not_asked_to_choose(cli, refit, ships_clone):
+    never_passes = "reward.threshold=10", f"reward.refit={refit}"
+    cli("train", *GLOW, *CLASSIFIER, *never_passes, "out=run")
+    assert (json.loads(Path("run/summary.json").read_text())["shipped_step"] == 0) == ships_clone
+
+
+@pytest.mark.slow
 def test_answers_are_counted_the_refitted_reward_is_kept_and_the_run_resumes_exactly(cli, monkeypatch):
     arguments = "train", *GLOW, *CLASSIFIER, "reward.hold=1", "reward.questions=6", "reward.labeller=task"
     cli(*arguments, "out=unbroken")

@@ -2,7 +2,7 @@
 
     python benchmarks/vision.py words-drawer words-door --jobs 2
     python benchmarks/vision.py labels-pick-place true-pick-place --jobs 2
-    python benchmarks/vision.py nonsense-drawer swapped-drawer swapped-door --seeds 0
+    python benchmarks/vision.py nonsense-drawer swapped-drawer --seeds 0
 
 `words-` runs have no labels. `labels-` runs have 40, and `true-` runs have the task's own reward instead.
 `nonsense-` and `swapped-` runs have bad prompts on purpose. Each learned reward is audited as it was before
@@ -50,7 +50,6 @@ EXPERIMENTS = {
     **{f"true-{name}": task for name, (task, _) in LABELLED.items()},
     "nonsense-drawer": from_words(*DRAWER[:3], "a bowl of soup", "a sleeping cat"),
     "swapped-drawer": from_words(*DRAWER[:3], DRAWER[4], DRAWER[3]),
-    "swapped-door": from_words(*DOOR[:3], DOOR[4], DOOR[3]),
 }
 
 

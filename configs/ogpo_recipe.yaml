@@ -19,7 +19,7 @@ parts:
       demo_starts: 0.5
   with up to 20 scripted demonstrations and no cameras:
     bc: {steps: 1000, batch_size: 128, learning_rate: 2.0e-3}
-  on a built-in task with delta actions and no cameras:
+  on a built-in task with its usual observations, and delta actions:
     bc: {pose_noise: 2}
     policy: {resolution: 0.005}
   with offsets and no cameras:

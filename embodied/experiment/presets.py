@@ -89,13 +89,13 @@ def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
         return {}
     few = config.demos.path is None and (config.demos.episodes or 0) <= 20
     offsets = (task.offsets or task.suite == "aloha") and not task.cameras
-    ours = task.suite in ("franka", "so101") and not task.cameras
+    ours = task.suite in ("franka", "so101") and not task.cameras and config.policy.observations is None
     deltas = task.kwargs.get("control") != "joints" and config.policy.relative_to is None
     long = (task.time_limit or 0) > 250
     applies = {
         "always": True,
         "with up to 20 scripted demonstrations and no cameras": few and not task.cameras,
-        "on a built-in task with delta actions and no cameras": ours and deltas,
+        "on a built-in task with its usual observations, and delta actions": ours and deltas,
         "with offsets and no cameras": offsets,
         "with offsets, delta actions and no cameras": offsets and deltas,
         "with a time limit above 250": long,

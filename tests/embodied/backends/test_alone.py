@@ -164,6 +164,7 @@ def test_a_run_practises_both_goals_by_camera_asks_at_the_arm_and_plays_no_valid
     reward = "reward=classifier", "reward.model=pixels", "reward.image_size=16", "reward.labels=0"
     try:
         settings = *ARM, *SMALL, *reward, "reward.questions=2", "practice.reset=undo", "practice.lead=100"
+        settings += ("practice.patience=50",)
         said = cli("train", "--config", SHUTTLE, *settings, "steps=500", "eval.every=250", "out=run")
     finally:
         os.dup2(before, 0)

@@ -248,7 +248,8 @@ def test_an_arm_s_frames_reach_the_encoder_cropped(cli):
     )
     cloning = "bc.steps=2", "bc.image_batch=4", "demos.episodes=1", "eval.episodes=1", "report.video=false"
     cli("train", *seeing, *toy.SMALL[:2], *cloning, "task.time_limit=60", "steps=0", "out=clone")
-    learning = "steps=30", "encoder.steps_per_update=1", "bc.image_batch=4"
+    # With no successes and no demonstrations, only a Q function's loss can teach the encoder.
+    learning = "steps=30", "encoder.steps_per_update=1", "bc.image_batch=4", "algo.dynamics=false"
     cli("train", "init=clone", *ARM, *BRIEF, *LEARNER, *learning, "out=run")
     episodes, state = practised("run"), load_checkpoint(Path("run", CHECKPOINT))["finetuning"]["encoder"]
     assert episodes[0].images["wrist"].shape[1:] == (16, 16, 3)

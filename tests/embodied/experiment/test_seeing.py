@@ -43,6 +43,7 @@ def test_the_absolute_pose_is_hidden_only_where_a_policy_can_do_without(settings
         ({"task.cameras": ["scene"]}, 0),
         ({"task.cameras": ["wrist"], "task.kwargs.control": "joints"}, 0),
         ({}, 2),
+        ({"policy.observations": ["tool_pose", "goal"]}, 0),
         ({"task.kwargs.control": "joints"}, 0),
         ({"task": "aloha"}, 2),
         ({"task": "aloha", "policy.relative_to": "left_tool_pose"}, 0),

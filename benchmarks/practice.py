@@ -22,7 +22,7 @@ LABELS = (
 )
 FENCE = "robot.workspace=[0.45,-0.115,0,0.55,0.115,0.24]"
 
-# The steps are as many as fit in 20 minutes of the arm's time, or for the whole story in an hour.
+# The steps are chosen to stay within 20 minutes of the arm's time, or for the whole story an hour.
 ALONE = f"init={{out}}/clone-lift/{{seed}} {LIFT} {ARM} steps=13_000 eval.episodes=50"
 EXPERIMENTS = {
     "arm-alone": ALONE,
@@ -37,6 +37,7 @@ LOGGED = (
     "validation_seconds",
     "intervention_rate",
     "safety_stops",
+    "resets",
 )
 
 
@@ -49,7 +50,7 @@ def prepare(name: str, seed: int, out: Path) -> None:
 def examine(name: str, seed: int, run: Path) -> Record:
     """Return the metrics of practice that a run logged, for its record."""
     rows = records.metrics(run, "train")
-    return {"practice": [{key: row[key] for key in (*LOGGED, "resets") if key in row} for row in rows]}
+    return {"practice": [{key: row[key] for key in LOGGED if key in row} for row in rows]}
 
 
 def table(found: list[tuple[str, Record]]) -> str:

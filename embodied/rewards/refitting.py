@@ -175,9 +175,10 @@ class Refitter(Relabeller):
     def _refitted(self, task: str) -> Tensor:
         model, first = self._models[task], self._examples[task]
         answered = [_answered(each) for each in self.answers if each["task"] == task]
-        groups = [_balanced([first, *answered])]
+        known = _balanced([first, *answered])
+        groups = [known]
         if own := [each for each in self.episodes[-RECENT:] if each["task"] == task]:
-            groups.append(_strange_ends(own, first, groups[0]))
+            groups.append(_strange_ends(own, first, known))
         model.correction = self.first_corrections[task]
         fitted = correction(model, _joined(groups), first)
         return fitted + model.correction if len(model.correction) else fitted

@@ -17,7 +17,7 @@ LIFT = "task.name=lift demos.episodes=3"
 SHUTTLE = "--config ../examples/scenes/shuttle.yaml task.cameras=[scene,wrist] demos.episodes=10"
 ARM = "robot=sim robot.dynamics=0.5 robot.realtime=false robot.deadline=20 robot.start_speed=1"
 LABELS = (
-    "reward=classifier reward.camera=wrist reward.hold=20 "
+    "reward=classifier reward.model=pixels reward.checks=30 reward.hold=20 "
     "reward.labels=0 reward.questions=40 reward.labeller=task"
 )
 FENCE = "robot.workspace=[0.45,-0.115,0,0.55,0.115,0.24]"
@@ -28,7 +28,7 @@ EXPERIMENTS = {
     "arm-alone": ALONE,
     "arm-helped": f"{ALONE} teleop=scripted",
     "whole-story": f"init={{out}}/clone-shuttle/{{seed}} {SHUTTLE} {ARM} practice.reset=undo {LABELS} "
-    f"{FENCE} algo.steps_per_update=4 steps=40_000 eval.episodes=25",
+    f"{FENCE} encoder.learns=false algo.steps_per_update=4 steps=26_000 eval.episodes=50",
 }
 LOGGED = (
     "step",

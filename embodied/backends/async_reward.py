@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from embodied.rewards.config import LearnedConfig
-from embodied.rewards.learned import EpisodeRewards
+from embodied.rewards.learned import EpisodeRewards, rejudged
 from embodied.rewards.model import RewardModel
 from embodied_core.episode import Episode
 from embodied_core.errors import Fault, SensorLost, UserError
@@ -15,6 +15,8 @@ from embodied_core.images import resized, squared
 from embodied_core.spec import Array, Camera
 from embodied_robot.env import RobotEnv
 from embodied_robot.episode_recorder import EpisodeRecorder
+
+RELEASE_STEPS = 4
 
 
 class AsyncReward:
@@ -25,6 +27,7 @@ class AsyncReward:
         reward_model: The learned reward.
         gamma: The discount.
         thread: An executor with one worker, so that steps are scored in order.
+        lets_go: Whether a success ends with opening the gripper, which the policy then learns as its own.
 
     Attributes:
         lost: Why the model cannot answer, as when its endpoint is down.
@@ -36,11 +39,13 @@ class AsyncReward:
         reward_model: RewardModel[LearnedConfig],
         gamma: float,
         thread: ThreadPoolExecutor,
+        lets_go: bool = False,
     ) -> None:
         self._env, self._reward_model, self._gamma, self._thread = env, reward_model, gamma, thread
         self._frames: list[Array] = []
         self._steps: list[Future[tuple[float, bool]]] = []
         self._true_success = False
+        self._release_steps = RELEASE_STEPS * lets_go
         self.lost: str | None = None
 
     def begin(self) -> None:
@@ -61,7 +66,12 @@ class AsyncReward:
         if env.robot.link.driver["lockstep"]:  # simulated time waits for the model
             self._steps[-1].result()
         if any(future.done() and future.result()[1] for future in self._steps):
-            recorder.terminated = recorder.success = True
+            if self._release_steps and recorder.override is None:
+                recorder.override = env.releasing_action()
+            if recorder.override is not None and self._release_steps:
+                self._release_steps -= 1
+            else:
+                recorder.terminated = recorder.success = True
         elif self.lost is not None:
             raise SensorLost(self.lost)
 
@@ -97,6 +107,29 @@ class AsyncReward:
             true_success=known,
             true_return=float(self._true_success),
             judged=None if overruled or stopped else self._rewards.judged(length),
+        )
+
+    def by_one_look(self, episode: Episode) -> Episode | None:
+        """Return the episode as judged by what the camera sees now, or None if the model abstains."""
+        env, model, length = self._env, self._reward_model, len(episode)
+        frame = reward_frame(env, model.config)
+        look = EpisodeRewards(model, length, self._gamma, [self._frames[0], *[frame] * length].__getitem__)
+        try:
+            look.step(length, last=True)
+        except UserError as error:
+            raise SensorLost(f"The reward model is lost. {error}") from error
+        if not len((judged := look.judged())["steps"]):
+            return None
+        judged["final"] = np.ones(1, bool)  # or ending early would be as good as succeeding
+        rewards, success = rejudged(model, judged, length, self._gamma)
+        return dataclasses.replace(
+            episode,
+            rewards=rewards.astype(np.float32),
+            success=success,
+            terminated=True,
+            true_success=env.outcome[0],
+            true_return=float(bool(env.outcome[0])),
+            judged=judged,
         )
 
 

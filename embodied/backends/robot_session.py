@@ -123,7 +123,9 @@ class RobotSession:
         goal = None if self.turns is None else self.turns.goal
         episode = dataclasses.replace(recorder.episode(), instruction=policy.instruction, task=goal)
         if reward is not None:
-            episode = reward.label(episode, recorder.terminated, stopped)
+            whole, episode = episode, reward.label(episode, recorder.terminated, stopped)
+            if self.turns is not None and episode.judged is not None:
+                episode = self._judged_from_the_start(whole, reward, seed) or episode
         if self.turns is not None:
             self.turns.record(episode)
         return dataclasses.replace(episode, success=bool(episode.success))
@@ -141,7 +143,7 @@ class RobotSession:
                     self._instruct(policy)
                 if judged:
                     model = self._reward_models["" if self.turns is None else self.turns.goal]
-                    reward = AsyncReward(env, model, self._gamma, self._thread)
+                    reward = AsyncReward(env, model, self._gamma, self._thread, self.turns is not None)
                     reward.begin()
                 recorder.play(action_queue, teleop, None if reward is None else reward.after_step)
         except Fault as fault:
@@ -149,6 +151,21 @@ class RobotSession:
                 raise
             return _Played(recorder, reward, isinstance(fault, SensorLost))
         return _Played(recorder, reward, False)
+
+    def _judged_from_the_start(self, episode: Episode, reward: AsyncReward, seed: int) -> Episode | None:
+        """Let go, return to the start, and judge an episode by the scene that it has left.
+
+        At its end, the gripper hides the object, and looks much the same whether or not it has brought it.
+        """
+        env = self.env
+        env.keeps_scene, env.prompts_for_reset = True, False
+        try:
+            env.reset(seed=seed)
+            env.hold()
+            with env.robot.guarded():
+                return reward.by_one_look(episode)
+        except Fault:  # the arm is held, and the next episode calls a person
+            return None
 
     def _instruct(self, policy: BasePolicy) -> None:
         if policy.info.instructions and policy is not self._reset_policy:

@@ -156,10 +156,7 @@ class TrainerBuilder:
         config, run, backend = self.config, self.run, self.backend
         mixer = buffer if isinstance(buffer, DataMixer) else None
         if models := self.reward_models:
-            if (
-                not config.steps
-                or (examples := examples_to_refit(run, config.seed, models, self.demos)) is None
-            ):
+            if not config.steps or (examples := examples_to_refit(run, config, models, self.demos)) is None:
                 return None
             told = Labeller(run, backend, next(iter(models.values())).config), backend.correct_rewards
             return Refitter(

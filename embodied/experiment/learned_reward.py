@@ -2,23 +2,24 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from embodied.backends.config import UNDO
 from embodied.experiment.config import TrainConfig
 from embodied.experiment.demonstrations import Demonstrations
 from embodied.rewards import filming
 from embodied.rewards.config import LabelledConfig, LearnedConfig
 from embodied.rewards.fitting import fit, needs_fitting
 from embodied.rewards.model import RewardModel, RewardModels
-from embodied.rewards.refitting import Examples, first_examples
+from embodied.rewards.refitting import Examples, balanced, correct, first_examples, with_undoing
 from embodied.rewards.stored import load_reward, of_each_task, save_rewards, stored_settings
 from embodied.runs.folder import REWARD
 from embodied.training.run import ActiveRun
 from embodied.utils.seeding import Random
 from embodied.utils.starts import Starts
-from embodied_core.episode import Episode
+from embodied_core.episode import Episode, Frames
 from embodied_core.errors import UserError
 from embodied_core.spec import Array
 from embodied_envs.members import members_of
@@ -42,19 +43,22 @@ def reward_settings(folder: Path, config: TrainConfig) -> dict[str, LearnedConfi
 
 
 def fitted(
-    run: ActiveRun, seed: int, models: RewardModels, task: Task, demos: Demonstrations, base: Actor
+    run: ActiveRun, config: TrainConfig, models: RewardModels, task: Task, demos: Demonstrations, base: Actor
 ) -> RewardModels:
     """Fit the reward models if need be, and return them as read back from the run, as a resumed run will."""
     folder = run.folder / REWARD
     if not folder.exists():
         for name, model in models.items():
             if needs_fitting(model.config):
-                _fit(run, seed, model, name or None, task, demos, base)
+                _fit(run, config.seed, model, name or None, task, demos, base)
+        if config.practice.reset == UNDO:
+            for name, examples in (_examples(config, models, demos) or {}).items():
+                correct(models[name], balanced([examples]), examples)
         save_rewards(models, folder)
     stored = {}
     for name, model in models.items():
-        config = of_each_task(dataclasses.replace(model.config, path=str(folder)), list(models))[name]
-        stored[name] = load_reward(config)
+        own = of_each_task(dataclasses.replace(model.config, path=str(folder)), list(models))[name]
+        stored[name] = load_reward(own)
         stored[name].device = model.device
     return stored
 
@@ -80,26 +84,39 @@ def _fit(
     )
 
 
+def _examples(config: TrainConfig, models: RewardModels, demos: Demonstrations) -> dict[str, Examples] | None:
+    """Return each model's labelled frames, or None unless they all have some."""
+    found, random = {}, Random(config.seed, "refit")
+    reward = next(iter(models.values())).config
+
+    def shown(name: str) -> Iterator[tuple[Frames, bool]]:
+        for each in demos.seen_by(reward, name or None) if demos.can_be_seen_by(reward) else ():
+            yield each.images[reward.camera or ""], each.success is not False
+
+    for name, model in models.items():
+        if (examples := first_examples(model, shown(name), random)) is None:
+            return None
+        if config.practice.reset == UNDO:
+            starts = (frames[0] for other in models if other != name for frames, _ in shown(other))
+            examples = with_undoing(model, examples, starts)
+        found[name] = examples
+    return found
+
+
 def examples_to_refit(
-    run: ActiveRun, seed: int, models: RewardModels, demos: Demonstrations
+    run: ActiveRun, config: TrainConfig, models: RewardModels, demos: Demonstrations
 ) -> dict[str, Examples] | None:
     """Return the labelled frames that refitting starts from, or None if the models stay as they are."""
-    config = next(iter(models.values())).config
+    reward = next(iter(models.values())).config
 
     def compute() -> dict[str, list[Array]] | None:
-        found, random = {}, Random(seed, "refit")
-        for name, model in models.items():
-            shown = demos.seen_by(config, name or None) if demos.can_be_seen_by(config) else iter(())
-            pairs = ((each.images[config.camera or ""], each.success is not False) for each in shown)
-            if (examples := first_examples(model, pairs, random)) is None:
-                return None
-            found[name] = list(examples)
-        return found
+        found = _examples(config, models, demos)
+        return None if found is None else {name: list(examples) for name, examples in found.items()}
 
-    stored = run.once("refit_examples", compute) if config.refit else None
-    if stored is None and config.questions:
+    stored = run.once("refit_examples", compute) if reward.refit else None
+    if stored is None and reward.questions:
         raise UserError(
-            f"reward.questions are for refitting, which reward={config.name} cannot do here. That needs "
+            f"reward.questions are for refitting, which reward={reward.name} cannot do here. That needs "
             "a model with image features, and demonstrations that its camera can see."
         )
     return None if stored is None else {name: Examples(*arrays) for name, arrays in stored.items()}

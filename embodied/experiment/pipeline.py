@@ -134,7 +134,7 @@ class Pipeline:
             model.device = self.device
         if self.reward_models:
             task = self.backend.tasks[0]
-            self.reward_models = fitted(self.run, self.config.seed, self.reward_models, task, demos, base)
+            self.reward_models = fitted(self.run, self.config, self.reward_models, task, demos, base)
         self.backend.begin(next(iter(self.reward_models.values()), None))
 
     def _train(

@@ -84,7 +84,7 @@ class Validator:
             return best, step
         clone, final = self._candidate(self._base, rows[0]), self._candidate(last, rows[-1])
         earlier, practised = None, self._config.eval.from_practice
-        if refitted := [model for model in self._models.values() if len(model.correction)]:
+        if refitted := [own for own in self._models.values() if own.config.refit and len(own.correction)]:
             if not refitted[0].config.questions:  # its only new failures are the latest policy's own ends
                 return last, last_step
             clone.validation = Tally(sum(map(self._passes_now, self.base_episodes)), len(self.base_episodes))
@@ -104,7 +104,8 @@ class Validator:
         """Say whether an episode is a success by the reward as it has been refitted."""
         if episode.judged is None:
             return bool(episode.success)
-        return rejudged(self._models[episode.task or ""], episode.judged, len(episode), 1.0)[1]
+        model = self._models[episode.task or ""]
+        return rejudged(model, episode.judged, len(episode), self._config.algo.gamma)[1]
 
     def _test_for_stop(self, actor: Actor, episodes: Sequence[Episode]) -> Tally | None:
         """Play more episodes until it is clear whether `stop.success` is reached. If so, return them all."""

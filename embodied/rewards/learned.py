@@ -93,7 +93,7 @@ def rejudged(
     """Return the rewards and the success that an episode's checks earn from the model as it is now.
 
     The rewards end at the success, which may be before the episode's `length` steps did. If a labeller has
-    `told` how it ended, that overrules the model.
+    `told` how it ended, that overrules the model. A failure that is `final` costs as much as never finishing.
     """
     steps = judged["steps"]
     passed = reward_model.ratings(judged["scores"], judged["features"]) >= reward_model.threshold
@@ -101,7 +101,10 @@ def rejudged(
     ends = steps[passed & confirmed] if told is None else np.full(int(told), length)
     standing = np.searchsorted(steps, np.arange((ends[0] if len(ends) else length) + 1), "right")
     scores = np.append(0.0, judged["scores"])[standing]
-    return _rewards(reward_model, gamma, scores, bool(len(ends))), bool(len(ends))
+    rewards = _rewards(reward_model, gamma, scores, bool(len(ends)))
+    if "final" in judged and not len(ends):
+        rewards[-1] = -1 / (1 - gamma)
+    return rewards, bool(len(ends))
 
 
 def _rewards(reward_model: RewardModel[LearnedConfig], gamma: float, scores: Array, success: bool) -> Array:

@@ -23,6 +23,7 @@ from embodied.rewards.relabelling import Relabeller
 from embodied.utils.seeding import Random
 from embodied.utils.state import State
 from embodied_core.episode import Episode, Frames
+from embodied_core.images import squared
 from embodied_core.spec import Array
 
 MOST_EXAMPLES = 10  # demonstrations that are embedded for a model that keeps no examples
@@ -70,6 +71,24 @@ def first_examples(
     positive, negative = (each.flatten().numpy() * 1.0 for each in frame_labels(outcomes))
     scores = [score for own in features for score in model.curve(Clip.of_features(own)) or ()]
     return Examples(np.array(scores), features.flatten(0, 1).numpy(), positive, negative)
+
+
+def with_undoing(model: RewardModel[LearnedConfig], examples: Examples, starts: Iterable[Array]) -> Examples:
+    """Add the first frames of the demonstrations that undo a task, as examples of its success.
+
+    They show what it leaves once the arm is back at its start, which its own demonstrations never do.
+    """
+    looks = (Clip([squared(frame, model.config.image_size)]) for frame in starts)
+    if not (checks := [check for look in looks if (check := model.check(look)) is not None]):
+        return examples
+    scores, _, features = map(np.array, zip(*checks, strict=True))
+    return _joined([examples, Examples(scores, features, np.ones(len(checks)), np.zeros(len(checks)))])
+
+
+def correct(model: RewardModel[LearnedConfig], frames: Examples, first: Examples) -> None:
+    """Add to a model's `correction`, so that its ratings best classify `frames`."""
+    fitted = correction(model, frames, first)
+    model.correction = fitted + model.correction if len(model.correction) else fitted
 
 
 class Refitter(Relabeller):
@@ -126,7 +145,7 @@ class Refitter(Relabeller):
             return None
         if len(self.episodes) >= CANDIDATES:
             self.episodes[-CANDIDATES]["picture"] = None
-        own = {key: episode.judged[key] for key in ("steps", "scores", "features", "picture")}
+        own = {key: value for key, value in episode.judged.items() if key != "ratings"}
         return own | {"truth": episode.true_success if self._config.labeller == "task" else None}
 
     def label(self, episode: State) -> tuple[Array, bool]:
@@ -175,13 +194,13 @@ class Refitter(Relabeller):
     def _refitted(self, task: str) -> Tensor:
         model, first = self._models[task], self._examples[task]
         answered = [_answered(each) for each in self.answers if each["task"] == task]
-        known = _balanced([first, *answered])
+        known = balanced([first, *answered])
         groups = [known]
         if own := [each for each in self.episodes[-RECENT:] if each["task"] == task]:
             groups.append(_strange_ends(own, first, known))
         model.correction = self.first_corrections[task]
-        fitted = correction(model, _joined(groups), first)
-        return fitted + model.correction if len(model.correction) else fitted
+        correct(model, _joined(groups), first)
+        return model.correction
 
 
 def correction(model: RewardModel[LearnedConfig], frames: Examples, first: Examples) -> Tensor:
@@ -227,7 +246,8 @@ def _distances(features: Array, known: Array) -> Array:
     return torch.cdist(torch.from_numpy(features).float(), torch.from_numpy(known).float()).amin(1).numpy()
 
 
-def _balanced(groups: Sequence[Examples]) -> Examples:
+def balanced(groups: Sequence[Examples]) -> Examples:
+    """Join examples, and give success and its absence the same weight in all."""
     frames = _joined(groups)
     return frames._replace(
         positive=frames.positive / frames.positive.sum(), negative=frames.negative / frames.negative.sum()

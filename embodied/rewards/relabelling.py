@@ -93,7 +93,7 @@ class Relabeller(Composite, ABC):
         if (labelled := self.label(episode)) is None:
             return
         rewards, success = labelled
-        ended = success or (episode["terminated"] and not episode["success"])
+        ended = success or "final" in episode or (episode["terminated"] and not episode["success"])
         episode["success"], episode["terminated"] = success, ended
         if self.buffer is not None and (rows := self.rows(episode)) is not None:
             before = episode["length"] - len(rows)  # steps that came before a person took over

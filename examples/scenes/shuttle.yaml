@@ -5,7 +5,7 @@ task:
   name: shuttle
   robot: franka
   scene: shuttle.xml
-  time_limit: 120
+  time_limit: 150
   kwargs: {control: position}
   starts:
     tool: {x: [0.48, 0.52], y: [-0.02, 0.02], z: [0.19, 0.21]}

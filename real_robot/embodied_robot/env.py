@@ -247,6 +247,12 @@ class RobotEnv(gymnasium.Env[Signals, Array]):
         """Return the action that holds the arm and the gripper as they are."""
         return self.view.idle(self._targets, self._closed).astype(np.float32)
 
+    def releasing_action(self) -> Array | None:
+        """Return the action that holds the arm and opens each gripper, or None if none is closed."""
+        if not any(self._closed):
+            return None
+        return self.view.idle(self._targets, [False] * len(self._closed)).astype(np.float32)
+
     def predict_observations(self, actions: Sequence[Array]) -> list[Signals]:
         """Predict the observation after each of `actions`, for latency compensation."""
         measured, targets, held, predicted = self._measured, self._targets, self._held, []

@@ -36,6 +36,7 @@ class EpisodeRecorder:
     Attributes:
         interventions: Whether a person acted at each step. None unless a policy and a person share the arm.
         success: None while nothing has said whether the episode succeeded.
+        override: An action that is taken in place of the policy's.
     """
 
     def __init__(self, env: RobotEnv, seed: int, observation: Signals, intervals: list[float]) -> None:
@@ -45,6 +46,7 @@ class EpisodeRecorder:
         self._loads: list[float] = []
         self.interventions: list[bool] | None = None
         self.success: bool | None = None
+        self.override: Array | None = None
 
     def play(
         self,
@@ -57,7 +59,7 @@ class EpisodeRecorder:
         Args:
             action_queue: The policy's actions. With none, the person drives alone.
             teleop: A person's input device, which overrides the policy while it is in use.
-            after: Called after each step. It may set `terminated` and `success`.
+            after: Called after each step. It may set `terminated`, `success` and `override`.
         """
         env, truncated, stepped_at = self._env, False, None
         env.robot.link.take_load()  # what came before the episode
@@ -93,6 +95,8 @@ class EpisodeRecorder:
             if action_queue is not None:
                 action_queue.discard(observation)
             return action, True
+        if self.override is not None:
+            return self.override, False
         if action_queue is None:
             raise Fault("The input device gave no action, and there is no policy to give one.")
         planned = action_queue.action(observation)

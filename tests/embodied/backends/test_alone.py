@@ -16,7 +16,7 @@ from embodied.rewards.config import ClassifierConfig, RewardConfig
 from embodied.rewards.model import RewardModel
 from embodied.runs.journal import Journal
 from embodied.utils.task_file import read_task
-from embodied_core.errors import Fault
+from embodied_core.errors import Fault, UserError
 from embodied_core.policy import BasePolicy, PolicyInfo
 from embodied_core.settings import parse
 from embodied_envs.members import members_of
@@ -152,6 +152,47 @@ def test_a_lost_reward_model_holds_the_arm_and_only_truncates_the_episode(shuttl
     model.answers, session.env.time_limit = 99, 4
     assert len(session.episode(policy, 1, assisted=True, test=False)) == 4
     assert any("Resume?" in line for line in operator.heard)
+
+
+class Hasty(RewardModel):
+    """Passes once the gripper has closed. With the gripper open at the start, it gives its next verdict."""
+
+    def __init__(self, *verdicts):
+        super().__init__(ClassifierConfig(camera="scene", image_size=16, checks=60, hold=0))
+        self.verdicts, self.env = list(verdicts), None
+
+    def score(self, clip):
+        if len(clip.frames) == 1:  # whether the goal is done already
+            return 0.0
+        if self.env._steps is not None:
+            return float(self.env.releasing_action() is not None)
+        if isinstance(verdict := self.verdicts.pop(0), Exception):
+            raise verdict
+        return verdict
+
+
+def judged_by(model, shuttle, *answers):
+    need_opengl()
+    session, policy, _ = shuttle(*answers, models={"to_blue": model, "to_green": model})
+    model.env = session.env
+    return session, policy
+
+
+def test_an_episode_ends_with_letting_go_and_is_judged_from_the_start(shuttle):
+    session, policy = judged_by(Hasty(0.0, 0.0, 1.0, 1.0), shuttle)
+    episodes = [session.episode(policy, seed, assisted=True, test=False) for seed in range(4)]
+    assert [episode.success for episode in episodes] == [False, False, True, True]
+    assert [episode.task for episode in episodes] == ["to_blue", "to_blue", "to_green", "to_blue"]
+    assert [episode.rewards[-1] for episode in episodes] == pytest.approx([-100, -100, 0, 0])
+    assert all(episode.terminated and len(episode) < 60 for episode in episodes)
+    assert (episodes[0].actions[-5:, -1] > 0).tolist() == [True, False, False, False, False]
+    assert episodes[0].true_success is False  # the cube was never carried
+
+
+def test_a_reward_that_is_lost_at_the_second_look_holds_the_arm_and_the_episode_is_kept(shuttle):
+    session, policy = judged_by(Hasty(UserError("The budget is spent.")), shuttle, "y")
+    assert session.episode(policy, 0, assisted=True, test=False).success
+    assert session.env.robot.stopped == "The reward model is lost. The budget is spent."
 
 
 def test_a_run_practises_both_goals_by_camera_asks_at_the_arm_and_plays_no_validation(cli):

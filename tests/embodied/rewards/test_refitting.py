@@ -1,5 +1,6 @@
 """A reward that goes on learning during training, and relabels replay."""
 
+import dataclasses
 import json
 import os
 import sys
@@ -17,8 +18,8 @@ from embodied.buffers.mixer import DataMixer, Stored
 from embodied.buffers.replay import Layout, ReplayBuffer
 from embodied.rewards.config import ClassifierConfig, ProgressConfig
 from embodied.rewards.learned import EpisodeRewards, rejudged, relabelled
-from embodied.rewards.model import RewardModel
-from embodied.rewards.refitting import Refitter, first_examples
+from embodied.rewards.model import Clip, RewardModel
+from embodied.rewards.refitting import Refitter, balanced, correct, first_examples, with_undoing
 from embodied.rewards.stored import load_reward
 from embodied.rollout import tiebreak
 from embodied.rollout.evidence import Tally
@@ -109,6 +110,34 @@ def test_an_exploit_is_found_reported_and_relabelled(questions):
     assert asked[:1] == [[255, 0, 0]] * bool(questions)  # the pass that is least like the demonstrations
     (warning,) = warnings
     assert "exploiting the reward: 11 of the 13" in warning
+
+
+def test_a_final_verdict_that_is_overturned_still_ends_the_episode_and_costs_all_that_is_left():
+    model = Red(ClassifierConfig(image_size=16, camera="scene", checks=1, questions=20, labeller="task"))
+    examples, buffer = first_examples(model, [(film(255, 255, 0), True)] * 3, Random(0, "test")), mixer()
+    refitter = Refitter({"": model}, {"": examples}, buffer, 1000, 0.9, lambda _: False, print, print)
+    episode = relabelled(model, toy.episode(8, images={"scene": film(255, 0, 0)}), 8, 0.9)
+    episode = dataclasses.replace(episode, judged=episode.judged | {"final": np.ones(1, bool)})
+    buffer.add(Trajectory(episode))
+    refitter.remember(episode)
+    assert buffer.good_steps == 8
+    refitter.learn(100)
+    last = buffer.replay.batch(np.array([7]), 1, 5, 0.9)
+    assert (buffer.good_steps, last.reward.item(), last.discount.item()) == (0, pytest.approx(-10), 0)
+
+
+def test_the_scene_that_a_tasks_undoing_starts_from_is_a_success():
+    model, left_alone = Red(ClassifierConfig(image_size=16)), film(0, 255, 0)[-1]
+    examples = first_examples(model, [(film(255, 255, 0), True)] * 3, Random(0, "test"))
+
+    def passes():
+        frames = left_alone, film(255, 255, 0)[-1], film(0, 0, 0)[-1]
+        return [model.check(Clip([frame])).rating >= model.threshold for frame in frames]
+
+    assert passes() == [False, True, False]
+    examples = with_undoing(model, examples, [left_alone] * 3)
+    correct(model, balanced([examples]), examples)
+    assert passes() == [True, True, False]
 
 
 def test_with_a_judge_that_errs_the_last_iterate_ships_unless_it_is_far_behind():

@@ -8,13 +8,7 @@ Those that end in `-before` run version 0.1, so they need a git clone.
 """
 
 import argparse
-import os
-import subprocess
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
-from unittest.mock import patch
+from contextlib import nullcontext
 
 import learning
 import records
@@ -34,17 +28,6 @@ EXPERIMENTS = {
 GOAL = 0.9
 
 
-@contextmanager
-def code_of(commit: str) -> Iterator[None]:
-    """For the processes that start in this block."""
-    with tempfile.TemporaryDirectory() as folder:
-        tree = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
-        subprocess.run(["tar", "-x", "-C", folder], input=tree, check=True)
-        roots = (str(Path(folder, root)) for root in ("", "envs", "policies", "real_robot"))
-        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(roots)):
-            yield
-
-
 def table(found: list[tuple[str, Record]]) -> str:
     """The goal is met by the first validation that reaches it. Its minutes include all that went before."""
     rows = [["Experiment", "Seed", f"Env steps to {GOAL:.0%}", f"Minutes to {GOAL:.0%}"]]
@@ -61,6 +44,6 @@ def table(found: list[tuple[str, Record]]) -> str:
 if __name__ == "__main__":
     args, found = records.parser(__doc__, EXPERIMENTS).parse_args(), []
     for name in args.names:
-        with code_of(BEFORE) if name.endswith("-before") else nullcontext():
+        with records.code_of(BEFORE) if name.endswith("-before") else nullcontext():
             found += records.measure(EXPERIMENTS, argparse.Namespace(**vars(args) | {"names": [name]}))
     print(table(found))

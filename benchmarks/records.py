@@ -16,10 +16,12 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 RESULTS = Path(__file__).parent / "results"
 CURVE = (
@@ -89,6 +91,17 @@ def commit() -> str:
     return subprocess.check_output([*git, "rev-parse", "--short", "HEAD"], text=True).strip() + "+" * bool(
         changes
     )
+
+
+@contextmanager
+def code_of(commit: str) -> Iterator[None]:
+    """Have the processes that start in this block run that commit's code."""
+    with tempfile.TemporaryDirectory() as folder:
+        tree = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x", "-C", folder], input=tree, check=True)
+        roots = (str(Path(folder, root)) for root in ("", "core", "envs", "policies", "real_robot"))
+        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(roots)):
+            yield
 
 
 def machine(device: str) -> str:

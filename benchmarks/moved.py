@@ -1,0 +1,71 @@
+"""Say which recorded figures today's code could have moved, without measuring them again.
+
+    python benchmarks/moved.py pusht mt10 camera-peg --data ~/data
+
+The first seed of each record is run briefly, by the commit that measured it and by today's code. It has not
+moved if the two have the same settings, and log the same losses bit for bit. The brief run cannot show a
+change that acts only late in a run. It needs a git clone.
+"""
+
+import argparse
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import records
+
+from embodied.experiment.config import TrainConfig
+from embodied.utils.settings_file import read_yaml
+from embodied.utils.settings_keys import flatten
+
+BRIEF = (
+    "steps=2400 bc.steps=100 logger.every=400 eval.episodes=1 eval.validation_episodes=2 "
+    "eval.tiebreak_episodes=0 stop.success=null report.video=false"
+)
+
+
+def losses(settings: list[str], folder: Path) -> list[dict[str, float]]:
+    """Run briefly, and return the losses that cloning and finetuning logged."""
+    records.train([*settings, *BRIEF.split()], folder)
+    rows = records.metrics(folder, "clone") + records.metrics(folder, "train")
+    return [{key: value for key, value in row.items() if key.endswith("loss")} for row in rows]
+
+
+def resolved(settings: list[str], folder: Path) -> dict[tuple[str, ...], object]:
+    """Start a run, and return all its settings as soon as it has written them."""
+    command = [sys.executable, "-m", "embodied", "train", *settings, f"out={folder}"]
+    with subprocess.Popen(command, cwd=Path(__file__).parent, stderr=subprocess.DEVNULL) as child:
+        while child.poll() is None and not (folder / "config.yaml").exists():
+            time.sleep(0.2)
+        child.kill()
+    return flatten(TrainConfig, read_yaml(folder / "config.yaml"))
+
+
+def verdict(name: str, data: Path) -> str:
+    seed, record = min(records.read(name).items())
+    if "commit" not in record or "{out}" in record["settings"]:
+        return "not known: it has no commit, or starts from another run"
+    words = [word.format(data=data.absolute()) for word in shlex.split(record["settings"])] + [f"seed={seed}"]
+    found = []
+    for code in (records.code_of(record["commit"].rstrip("+")), nullcontext()):
+        with code, tempfile.TemporaryDirectory() as scratch:
+            found.append((resolved(words, Path(scratch, "whole")), losses(words, Path(scratch, "brief"))))
+    (settings_then, then), (settings_now, now) = found
+    changed = [".".join(key) for key, value in settings_then.items() if settings_now.get(key) != value]
+    changed += ["the losses"] if then != now else []
+    if not any(then):
+        return "not known: it logs no loss"
+    return f"moved since {record['commit']}: {', '.join(changed)}" if changed else f"as at {record['commit']}"
+
+
+if __name__ == "__main__":
+    options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    options.add_argument("names", nargs="+", help="records in benchmarks/results")
+    options.add_argument("--data", type=Path, default=Path("data"))
+    args = options.parse_args()
+    for each in args.names:
+        print(f"{each}: {verdict(each, args.data)}", flush=True)

@@ -56,6 +56,8 @@ def verdict(name: str, data: Path) -> str:
             found.append((resolved(words, Path(scratch, "whole")), losses(words, Path(scratch, "brief"))))
     (settings_then, then), (settings_now, now) = found
     changed = [".".join(key) for key, value in settings_then.items() if settings_now.get(key) != value]
+    if not settings_now.get(("robot", "name")):  # these settings are unused with no arm
+        changed = [key for key in changed if not key.startswith("practice.")]
     changed += ["the losses"] if then != now else []
     if not any(then):
         return "not known: it logs no loss"

@@ -10,6 +10,9 @@ Rows: TypeAlias = Sequence[Mapping[str, Any]]
 
 LEAST_EPISODES = 30  # of training, before anything is said of them
 PATIENCE = 0.35  # the share of a run after which no gain is a stall
+LEAST_STEPS = (
+    15_000  # before that, unless the run ends: a healthy run often gains nothing in its first 10,000
+)
 GOOD = 0.85  # a success rate at which there is little left to gain
 CLIPPED, AGREED = 0.5, 0.1  # the most `clipped_fraction`, and the least `used_fraction`, that are healthy
 
@@ -42,7 +45,8 @@ def diagnose(rows: Rows, total_steps: int) -> str | None:
         )
     third = max(len(rates) // 3, 1)
     gained = is_clearly_better(best, tallies[0]) or fmean(rates[-third:]) > fmean(rates[:third]) + 0.1
-    if validations[-1]["step"] >= PATIENCE * total_steps and not gained and best.mean < GOOD:
+    patience = max(PATIENCE * total_steps, min(LEAST_STEPS, total_steps))
+    if validations[-1]["step"] >= patience and not gained and best.mean < GOOD:
         return f"The policy is no better than it was at the start. {_likely_cause(training)}"
     return None
 

@@ -97,9 +97,9 @@ def log(validations, training, **metrics):
     [
         (log([0, 0], [0, 0, 0]), 10**6, "Add demonstrations"),
         (log([0.4, 0.4], [0, 0, 0]), 10**6, "Exploration is probably too rough"),
-        (log([0.3, 0.34], [0.2, 0.2, 0.2], clipped_fraction=0.7), 20_000, "no better.*clips 70%"),
-        (log([0.3, 0.34], [0.2, 0.2, 0.2], used_fraction=0.06), 20_000, "no better.*only 6%"),
-        (log([0.3, 0.34], [0.2, 0.2, 0.2], bc_loss=0.1), 20_000, "no better.*The student may not see"),
+        (log([0.3, 0.34], [0.2, 0.2, 0.2], clipped_fraction=0.7), 10_000, "no better.*clips 70%"),
+        (log([0.3, 0.34], [0.2, 0.2, 0.2], used_fraction=0.06), 10_000, "no better.*only 6%"),
+        (log([0.3, 0.34], [0.2, 0.2, 0.2], bc_loss=0.1), 10_000, "no better.*The student may not see"),
         (log([0.3, 0.9, 0.4], [0.2, 0.8, 0.3]), 10**6, "getting worse.*90% to 40%"),
     ],
 )
@@ -113,6 +113,7 @@ def test_a_run_that_is_not_learning_is_told_why(rows, total, words):
         (log([0.3, 0.7], [0.2, 0.3, 0.5]), 10_000),
         (log([0.3, 0.34], [0.1, 0.2, 0.4]), 10_000),  # training shows a gain that validation cannot yet
         (log([0.3, 0.34], [0.2, 0.2, 0.2]), 100_000),  # it is too early to say
+        (log([0.3, 0.34], [0.2, 0.2, 0.2]), 20_000),
         (log([0.96, 0.96], [0.9, 0.9, 0.9]), 10_000),
         (log([None, None], [None, None]), 10_000),
     ],

@@ -40,6 +40,8 @@ parts:
     eval: {every: 20_000}
   with cameras, on an arm:
     algo: {pg_weight: 1, pg_by_evidence: true, sigma: 0.15}
+  with a person who takes over:
+    algo: {pg_weight: 0.7}
   with a wrist camera and delta actions:
     bc: {pose_noise: 3}
   with a learned reward:

@@ -1,5 +1,6 @@
 """Batches for off-policy methods, mixed from replay, recent successes and failures, and demonstrations."""
 
+import dataclasses
 import math
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
@@ -85,8 +86,8 @@ class DataMixer(Composite):
     def add(self, trajectory: Trajectory) -> None:
         """Store an episode. Each stretch in which a person took over is also a demonstration, as in HIL-SERL.
 
-        The episode is cut where each stretch begins. Otherwise the mistake that called for help would be
-        credited with the rescue, and cloned as part of a success.
+        The episode is cut where each stretch begins, and what came before ends there as a failure. Otherwise
+        the policy learns to make the mistakes that bring help, since the person finishes sooner than it does.
         """
         episode = trajectory.episode
         cuts = {0, len(episode)}
@@ -96,7 +97,11 @@ class DataMixer(Composite):
                 self.demos.add(episode.part(start, stop))
                 cuts.add(start)
         for start, stop in pairwise(sorted(cuts)):
-            self._store(episode if len(cuts) == 2 else episode.part(start, stop))
+            part = episode if len(cuts) == 2 else episode.part(start, stop)
+            if stop < len(episode):
+                rewards = np.append(part.rewards[:-1], -1 / (1 - self.gamma)).astype(np.float32)
+                part = dataclasses.replace(part, rewards=rewards, terminated=True)
+            self._store(part)
 
     def _store(self, episode: Episode) -> None:
         rows, steps = self.replay.add(episode), len(episode)

@@ -102,6 +102,7 @@ def ogpo_recipe(kind: type, config: Any, method: str) -> FlatSettings:
         "with a time limit above 250, offsets, delta actions and no cameras": long and offsets and deltas,
         "with cameras": task.cameras,
         "with cameras, on an arm": task.cameras and config.robot,
+        "with a person who takes over": config.teleop is not None,
         "with a wrist camera and delta actions": any(WRIST in name for name in task.cameras) and deltas,
         "with a learned reward": config.reward.name != "task",
         "with a learned reward that can end an episode early": config.reward.learned

@@ -111,7 +111,8 @@ def test_a_mistake_is_neither_credited_with_its_rescue_nor_cloned():
     data = helped(0, 0, 1, 0, 0)
     found = data.replay.batch(data.replay.spaced_rows(9), 1, 9, 0.5)
     assert found.next_obs["state"].flatten().tolist() == [2, 2, 5, 5, 5]
-    assert found.discount.tolist() == [0.25, 0.5, 0, 0, 0]
+    assert found.discount.tolist() == [0] * 5
+    assert found.reward[1].item() == pytest.approx(-1 / (1 - data.gamma))
     assert data.replay.batch(data.successes, 0).obs["state"].flatten().tolist() == [2, 3, 4]
     assert data.replay.batch(data.failures, 0).obs["state"].flatten().tolist() == [0, 1]
 

@@ -1,6 +1,6 @@
 """Run the timings of whole runs that have no record yet, and print their tables. Keep the machine idle.
 
-    python benchmarks/end_to_end.py default default-before race-sb3_sac --seeds 0
+    python benchmarks/end_to_end.py race-sb3_sac --seeds 0
     python benchmarks/end_to_end.py default-cloning default-cloning-before --seeds 0
     python benchmarks/end_to_end.py race-ogpo
 
@@ -10,7 +10,6 @@ Those that end in `-before` run version 0.1, so they need a git clone.
 import argparse
 from contextlib import nullcontext
 
-import learning
 import records
 from records import Record
 
@@ -18,8 +17,6 @@ BEFORE = "74d250b"  # version 0.1
 RACE = "task=metaworld task.name=peg-insert-side"
 CLONING = "task.cameras=[scene,wrist] steps=0 eval.episodes=1 report.video=false"
 EXPERIMENTS = {
-    "default": learning.EXPERIMENTS["default"],
-    "default-before": learning.EXPERIMENTS["default"],
     "default-cloning": CLONING,
     "default-cloning-before": CLONING,
     "race-ogpo": f"{RACE} steps=40_000 eval.every=5000",

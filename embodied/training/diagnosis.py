@@ -10,9 +10,7 @@ Rows: TypeAlias = Sequence[Mapping[str, Any]]
 
 LEAST_EPISODES = 30  # of training, before anything is said of them
 PATIENCE = 0.35  # the share of a run after which no gain is a stall
-LEAST_STEPS = (
-    15_000  # before that, unless the run ends: a healthy run often gains nothing in its first 10,000
-)
+LEAST_STEPS = 15_000  # before that, unless the run ends: the first 10,000 often bring no gain
 GOOD = 0.85  # a success rate at which there is little left to gain
 CLIPPED, AGREED = 0.5, 0.1  # the most `clipped_fraction`, and the least `used_fraction`, that are healthy
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from embodied.buffers.batch import failure_value
 from embodied.rewards.config import LearnedConfig
 from embodied.rewards.learned import EpisodeRewards, rejudged
 from embodied.rewards.model import RewardModel
@@ -97,7 +98,7 @@ class AsyncReward:
         rewards = np.array([*(reward for reward, _ in results), -1.0][:length], np.float32)
         success = bool(episode.success) if ended else bool(found)
         if overruled := ended and not (found and success):
-            rewards[-1] = 0.0 if success else -1 / (1 - self._gamma)
+            rewards[-1] = 0.0 if success else failure_value(self._gamma)
         known = None if self._env.outcome[0] is None else self._true_success
         return dataclasses.replace(
             episode.part(0, length),

@@ -14,6 +14,11 @@ from embodied_policies.normalizer import Normalizer
 from embodied_policies.observations import Observations, unflatten
 
 
+def failure_value(gamma: float) -> float:
+    """Return the value of never finishing, at -1 a step. A failure is worth the same, so it cannot pay."""
+    return -1 / (1 - gamma)
+
+
 class Batch(NamedTuple):
     """B steps, each with the action chunk that began there. The TD target is reward + discount·V(next_obs).
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from embodied.buffers.batch import Batch, Trajectory
+from embodied.buffers.batch import Batch, Trajectory, failure_value
 from embodied.buffers.replay import ReplayBuffer
 from embodied.utils.seeding import Random
 from embodied.utils.state import Composite
@@ -99,7 +99,7 @@ class DataMixer(Composite):
         for start, stop in pairwise(sorted(cuts)):
             part = episode if len(cuts) == 2 else episode.part(start, stop)
             if stop < len(episode):
-                rewards = np.append(part.rewards[:-1], -1 / (1 - self.gamma)).astype(np.float32)
+                rewards = np.append(part.rewards[:-1], failure_value(self.gamma)).astype(np.float32)
                 part = dataclasses.replace(part, rewards=rewards, terminated=True)
             self._store(part)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from embodied.buffers.batch import failure_value
 from embodied.rewards.config import LearnedConfig
 from embodied.rewards.model import Check, Clip, RewardModel, evenly
 from embodied.rewards.task import TaskReward
@@ -103,7 +104,7 @@ def rejudged(
     scores = np.append(0.0, judged["scores"])[standing]
     rewards = _rewards(reward_model, gamma, scores, bool(len(ends)))
     if "final" in judged and not len(ends):
-        rewards[-1] = -1 / (1 - gamma)
+        rewards[-1] = failure_value(gamma)
     return rewards, bool(len(ends))
 
 
@@ -206,7 +207,7 @@ class LearnedReward(TaskReward):
 
     def value_bounds(self) -> tuple[float, float]:
         """Return the value of never succeeding, and the most that shaping can add."""
-        return -1 / (1 - self.gamma), self._most
+        return failure_value(self.gamma), self._most
 
 
 def with_true_outcome(episode: Episode) -> Episode:

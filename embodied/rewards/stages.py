@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
+from embodied.buffers.batch import failure_value
 from embodied.buffers.mixer import DataMixer
 from embodied.rewards.relabelling import Relabeller, States
 from embodied.utils.networks import small_network
@@ -121,7 +122,7 @@ class StageReward(Relabeller):
         scores = self._discriminator(states).gather(1, stages[:, None])[:, 0].tanh()
         rewards = ((stages + 0.5 + ALPHA * scores) / self.count - 1).numpy()
         if episode["terminated"]:
-            rewards[-1] = 0.0 if episode["success"] else -1 / (1 - self._gamma)
+            rewards[-1] = 0.0 if episode["success"] else failure_value(self._gamma)
         return np.pad(rewards, (episode["length"] - len(rewards), 0)), episode["success"]
 
     @torch.no_grad()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from embodied.buffers.batch import failure_value
 from embodied.utils.state import Composite
 from embodied_core.episode import Episode
 from embodied_core.spec import Array
@@ -72,12 +73,12 @@ class SuccessReward(TaskReward):
         if success:
             rewards[-1] = 0.0
         elif terminated:
-            rewards[-1] = -1 / (1 - self.gamma)
+            rewards[-1] = failure_value(self.gamma)
         return rewards
 
     def value_bounds(self) -> tuple[float, float]:
         """Return the value of never succeeding, and 0."""
-        return -1 / (1 - self.gamma), 0.0
+        return failure_value(self.gamma), 0.0
 
 
 class DenseReward(TaskReward):

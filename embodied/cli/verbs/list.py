@@ -16,16 +16,18 @@ def main(arguments: Sequence[str]) -> None:
     """Print every option of every group, then the networks and dataset formats, with plugins' own."""
     if not takes_no_settings("list", arguments):
         return
+    lines = []
     for group in presets.groups_of("train"):
         for option, purpose in presets.options(group).items():
-            print(f"{f'{group}={option}':<22} {purpose}")
+            lines.append(f"{f'{group}={option}':<22} {purpose}")
             if group == "task" and (names := _names(option)):
-                print(textwrap.indent(textwrap.fill(names, 82, break_on_hyphens=False), " " * 23))
-        print()
+                lines.append(textwrap.indent(textwrap.fill(names, 82, break_on_hyphens=False), " " * 23))
+        lines.append("")
     for kind in ("backbone", "encoder"):
         for name in registry.names(kind):
-            print(f"{f'policy.{kind}={name}':<29} {registry.summary_of(kind, name)}")
-    print(f"\nDataset formats: {', '.join(each.title for each in formats())}")
+            lines.append(f"{f'policy.{kind}={name}':<29} {registry.summary_of(kind, name)}")
+    lines += ["", f"Dataset formats: {', '.join(each.title for each in formats())}", ""]
+    print("\n".join(lines), end="")  # in one write, so that `embodied list | head` does not break the pipe
 
 
 def _names(suite: str) -> str:

@@ -54,8 +54,8 @@ SACS = {
     "sb3_sac": "algo.batch_size=128 algo.learning_rate=1e-3",
 }
 EXPERIMENTS = {name: settings for (_, name), settings in COMPARED.items()} | {
-    "dppo-longer-franka": "init={out}/clone-franka/{seed} algo=dppo steps=400_000 eval.every=100_000 "
-    "num_envs=16",
+    "no-policy-gradient": f"{COMPARED['ogpo', 'ogpo-franka']} algo.pg_weight=0",
+    "diffusion": f"policy=diffusion {OFF_POLICY['franka']}",
     "rlpd-lift": "task.name=lift algo=rlpd steps=40_000 eval.every=10_000",
     "iql-mixed": "algo=iql demos.path={out}/mixed-{seed}",
     **{

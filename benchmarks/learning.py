@@ -1,6 +1,6 @@
 """Run the learning benchmarks of docs/benchmarks.md that have no record yet, and print their table.
 
-    python benchmarks/learning.py default peg-insert-side       # these two, on seeds 0, 1 and 2
+    python benchmarks/learning.py default reacher               # these two, on seeds 0, 1 and 2
     python benchmarks/learning.py --data ~/data --jobs 2        # all of them
 
 `--data` is a folder with pusht_human/ and adroit_door_human/.
@@ -8,15 +8,9 @@
 
 import records
 
-METAWORLD = "task=metaworld task.name="
 PUSH_T = "task=pusht demos.path={data}/pusht_human"
 EXPERIMENTS = {
     "default": "",
-    "peg-insert-side": f"{METAWORLD}peg-insert-side",
-    "pick-place": f"{METAWORLD}pick-place",
-    "assembly": f"{METAWORLD}assembly steps=150_000",
-    "no-policy-gradient": f"{METAWORLD}peg-insert-side algo.pg_weight=0",
-    "diffusion": f"{METAWORLD}peg-insert-side policy=diffusion steps=80_000",
     "reacher": "task=gym task.name=Reacher-v5 task.expert=poor_experts:reacher steps=30_000",
     "adroit-door": "task=adroit demos.path={data}/adroit_door_human",
     "pusht-diffusion": f"{PUSH_T} policy=diffusion steps=0",

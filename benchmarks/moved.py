@@ -4,7 +4,8 @@
 
 The first seed of each record is run briefly, by the commit that measured it and by today's code. It has not
 moved if the two have the same settings, and log the same losses bit for bit. The brief run cannot show a
-change that acts only late in a run. It needs a git clone.
+change that acts only late in a run. It needs a git clone. A record that starts from another run needs that
+run in `--out`, where its own script puts it, and both sides start from that one.
 """
 
 import argparse
@@ -45,11 +46,10 @@ def resolved(settings: list[str], folder: Path) -> dict[tuple[str, ...], object]
     return flatten(TrainConfig, read_yaml(folder / "config.yaml"))
 
 
-def verdict(name: str, data: Path) -> str:
+def verdict(name: str, data: Path, out: Path) -> str:
     seed, record = min(records.read(name).items())
-    if "commit" not in record or "{out}" in record["settings"]:
-        return "not known: it has no commit, or starts from another run"
-    words = [word.format(data=data.absolute()) for word in shlex.split(record["settings"])] + [f"seed={seed}"]
+    blanks = {"data": data.absolute(), "out": out.absolute(), "seed": seed}
+    words = [word.format(**blanks) for word in shlex.split(record["settings"])] + [f"seed={seed}"]
     found = []
     for code in (records.code_of(record["commit"].rstrip("+")), nullcontext()):
         with code, tempfile.TemporaryDirectory() as scratch:
@@ -68,6 +68,7 @@ if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("names", nargs="+", help="records in benchmarks/results")
     options.add_argument("--data", type=Path, default=Path("data"))
+    options.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     args = options.parse_args()
     for each in args.names:
-        print(f"{each}: {verdict(each, args.data)}", flush=True)
+        print(f"{each}: {verdict(each, args.data, args.out)}", flush=True)

@@ -149,11 +149,6 @@ def table(records: list[tuple[str, Record]]) -> str:
     return markdown(rows)
 
 
-def first_to_reach(record: Record, goal: float) -> Record | None:
-    """Of its validations after the start."""
-    return next((row for row in record["curve"][1:] if row["success_rate"] >= goal), None)
-
-
 def markdown(rows: list[list[str]]) -> str:
     head, *body = (f"| {' | '.join(cells)} |" for cells in rows)
     return "\n".join([head, "|---" * len(rows[0]) + "|", *body])

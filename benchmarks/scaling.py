@@ -12,7 +12,6 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean
 
-import end_to_end
 import family
 import records
 from records import Record
@@ -21,7 +20,7 @@ from embodied.backends.cluster import quietly
 from embodied.backends.config import RayConfig
 from embodied.reporting.inference import Estimate
 
-PEG = end_to_end.EXPERIMENTS["race-ogpo"]
+PEG = "task=metaworld task.name=peg-insert-side steps=40_000 eval.every=5000"
 QUIET, BUSY = (1000, 3000), (5000, 11_000)  # env steps
 RATES = (
     f"runtime=ray runtime.collectors=1 steps=12_000 algo.warmup_steps={QUIET[1]} algo.warmup_updates=0 "

@@ -30,7 +30,7 @@ from embodied.rewards.optimism import OptimisticLogs
 from embodied.rewards.refitting import Refitter
 from embodied.rewards.relabelling import Relabeller
 from embodied.rewards.stages import StageReward
-from embodied.rewards.task import DenseReward, ScaledReward, SuccessReward, TaskReward
+from embodied.rewards.task import SCRATCH_LOAD_COST, DenseReward, ScaledReward, SuccessReward, TaskReward
 from embodied.rollout.curriculum import ReverseCurriculum
 from embodied.rollout.scores import Scores
 from embodied.rollout.task_curriculum import TaskCurriculum
@@ -83,10 +83,13 @@ class TrainerBuilder:
     def build(self) -> Trainer:
         """Make the trainer."""
         config, needs = self.config, self.config.algo.requirements
+        reward = self._reward()
+        if needs.start == "none":
+            reward.cost_at_limit = SCRATCH_LOAD_COST
         context = Context(
             self.base,
             Random(config.seed, "algorithm", self.device),
-            self._reward(),
+            reward,
             config.steps,
             len(self.backend.tasks),
             config.bc,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from embodied.buffers.mixer import DataMixer, Stored
 from embodied.buffers.replay import ReplayBuffer
-from embodied.rewards.task import load_cost
+from embodied.rewards.task import LOAD_COST, load_cost
 from embodied.utils.state import Composite, State
 from embodied_core.episode import Episode
 from embodied_core.spec import Array
@@ -51,7 +51,7 @@ class Relabeller(Composite, ABC):
     def label(self, episode: State) -> tuple[Array, bool] | None:
         """Return one of `episodes`' rewards, which end at any success, and that success. None keeps them."""
 
-    def remember(self, episode: Episode, from_log: bool = False) -> None:
+    def remember(self, episode: Episode, from_log: bool = False, cost_at_limit: float = LOAD_COST) -> None:
         """Take note of the episode that the buffer has just been given, and relabel it."""
         if (note := self.note(episode, from_log)) is None:
             return
@@ -62,7 +62,7 @@ class Relabeller(Composite, ABC):
             "task": episode.task or "",
             "costs": np.zeros(len(episode), np.float32)
             if episode.loads is None
-            else load_cost(episode.loads),
+            else load_cost(episode.loads, cost_at_limit),
             "stored": None if self.buffer is None else list(self.buffer.latest),
         }
         self.episodes = [*self.episodes[1 - REMEMBERED :], usual | note]

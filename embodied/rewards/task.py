@@ -15,11 +15,14 @@ from embodied_envs.task import Progress
 
 SAFE_LOAD = 0.6  # the share of the real arm's force or load limit up to which pressing costs nothing
 LOAD_COST = 4.0  # of a step at the limit, in steps of waiting
+SCRATCH_LOAD_COST = (
+    1.0  # for a policy that learns from scratch. At the usual cost, it learns to avoid contact
+)
 
 
-def load_cost(loads: Array) -> Array:
+def load_cost(loads: Array, at_limit: float) -> Array:
     """Return each step's cost for pressing hard. It starts below the limit, to leave a margin."""
-    cost: Array = LOAD_COST * (loads.clip(SAFE_LOAD, 2.0) - SAFE_LOAD) / np.float32(1 - SAFE_LOAD)
+    cost: Array = at_limit * (loads.clip(SAFE_LOAD, 2.0) - SAFE_LOAD) / np.float32(1 - SAFE_LOAD)
     return cost
 
 
@@ -27,7 +30,12 @@ class TaskReward(Composite, ABC):
     """A rule that turns a task's rewards into the learner's.
 
     Unless dense, they come out near 1 in size, so that one set of settings suits every task.
+
+    Attributes:
+        cost_at_limit: What is taken from the reward of a step that presses at the arm's limit.
     """
+
+    cost_at_limit = LOAD_COST
 
     def __init__(self, gamma: float) -> None:
         self.gamma = gamma
@@ -47,7 +55,7 @@ class TaskReward(Composite, ABC):
         terminated = episode.terminated or bool(episode.success)  # a dataset may say only the second
         rewards = self.rewards(episode.rewards, terminated, episode.success)
         if episode.loads is not None:
-            rewards = rewards - load_cost(episode.loads)
+            rewards = rewards - load_cost(episode.loads, self.cost_at_limit)
         return dataclasses.replace(episode, rewards=rewards, terminated=terminated)
 
     @abstractmethod

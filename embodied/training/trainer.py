@@ -150,7 +150,7 @@ class Trainer(Composite):
             episode = self.encoder.remember(episode)
         self.buffer.add(trajectory._replace(episode=episode))
         if self.relabeller is not None:
-            self.relabeller.remember(episode, from_log)
+            self.relabeller.remember(episode, from_log, self.reward.cost_at_limit)
 
     def _update(self, run: ActiveRun, update: Update, clock: Clock) -> None:
         batch = self.algorithm.sample(self.buffer, clock)

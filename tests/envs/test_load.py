@@ -5,6 +5,7 @@ import pytest
 
 import embodied
 import toy
+from embodied.buffers.mixer import DataMixer
 from embodied.rewards.task import LOAD_COST, SAFE_LOAD, SuccessReward
 from embodied.rollout.gentleness import gentleness
 from embodied.rollout.selection import merit
@@ -70,6 +71,18 @@ def test_a_rehearsal_measures_the_load_that_training_did():
 def test_only_load_beyond_a_margin_costs_the_learner():
     rewards = SuccessReward(0.9).label(loaded([0.0, SAFE_LOAD, 1.0, 0.1])).rewards
     np.testing.assert_allclose(rewards, [-1, -1, -1 - LOAD_COST, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("algo", "cost"), [("residual", 4), ("rlpd", 1)])
+def test_a_policy_that_learns_from_scratch_pays_less_for_pressing(monkeypatch, tmp_path, algo, cost):
+    stored, add = [], DataMixer.add
+    monkeypatch.setattr(DataMixer, "add", lambda self, each: (stored.append(each.episode), add(self, each)))
+    brief = {"demos.episodes": 2, "bc.steps": 2, "eval.episodes": 1, "eval.validation_episodes": 1}
+    overloaded = {"task.kwargs.load_limit": 1e-6, "report.video": False, "num_envs": 1}
+    embodied.train(
+        task="so101/reach", algo=algo, steps=80, out=tmp_path / "run", overrides=brief | overloaded
+    )
+    assert stored[-1].rewards[5] == pytest.approx(-1 - cost * (2 - SAFE_LOAD) / (1 - SAFE_LOAD))
 
 
 def test_of_two_policies_that_succeed_as_often_the_gentler_is_chosen_before_the_quicker():

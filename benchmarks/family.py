@@ -29,12 +29,10 @@ ON_POLICY = {  # about the same wall time on each
     "franka": "steps=200_000 eval.every=50_000 num_envs=16",
     "metaworld": "steps=100_000 eval.every=50_000 num_envs=16",
 }
-AT_OUR_RATIO = {task: f"{budget} algo.steps_per_update=8" for task, budget in OFF_POLICY.items()}
 METHODS = {
     **dict.fromkeys(("ogpo", "residual", "expo", "dsrl", "rlpd"), OFF_POLICY),
     "iql": dict.fromkeys(TASKS, "steps=0"),
-    **dict.fromkeys(("dppo", "resip", "sb3_ppo"), ON_POLICY),
-    **dict.fromkeys(("sb3_sac", "sb3_td3"), AT_OUR_RATIO),
+    **dict.fromkeys(("dppo", "resip"), ON_POLICY),
 }
 COMPARED = {
     (
@@ -99,6 +97,11 @@ def comparison(task: str) -> str:
     def cells(scores: list[float]) -> list[str]:
         return [", ".join(f"{score:.1%}" for score in scores), f"{fmean(scores):.1%}"]
 
+    def overloads(summaries: list[records.Record], policy: str) -> list[str]:
+        if not has_limit:
+            return []
+        return [f"{fmean(summary['gentleness'][policy]['overload_rate'] for summary in summaries):.1%}"]
+
     runs = {}
     for method in METHODS:
         if recorded := records.read(f"{method}-{task}"):
@@ -107,12 +110,15 @@ def comparison(task: str) -> str:
         return f"No method has a record on {task}."
     first = next(iter(runs.values()))
     rows = [[f"Success, {first[0]['task']}", "Env steps", "Last", "Mean", "Shipped", "Mean", "Minutes"]]
+    if has_limit := first[0]["gentleness"]["limit"] is not None:
+        rows[0].append("Over the limit")
     for method in sorted(runs, key=lambda method: -fmean(rates(runs[method], "last"))):
         summaries = runs[method]
         scores = cells(rates(summaries, "last")) + cells(rates(summaries, "final"))
         minutes = fmean(summary["wall_seconds"] for summary in summaries) / 60
         rows.append([f"`{method}`", f"{summaries[0]['env_steps']:,}", *scores, f"{minutes:.1f}"])
-    rows.append(["The clone", "", *cells(rates(first, "base")), "", "", ""])
+        rows[-1] += overloads(summaries, "final")
+    rows.append(["The clone", "", *cells(rates(first, "base")), "", "", "", *overloads(first, "base")])
     return records.markdown(rows)
 
 

@@ -24,15 +24,16 @@ from embodied.utils.settings_file import read_yaml
 from embodied.utils.settings_keys import flatten
 
 BRIEF = (
-    "steps=2400 bc.steps=100 logger.every=400 eval.episodes=1 eval.validation_episodes=2 "
+    "bc.steps=100 logger.every=400 eval.episodes=1 eval.validation_episodes=2 "
     "eval.tiebreak_episodes=0 stop.success=null report.video=false"
 )
 
 
 def losses(settings: list[str], folder: Path) -> list[dict[str, float]]:
-    """Run briefly, and return the losses that cloning and finetuning logged."""
-    records.train([*settings, *BRIEF.split()], folder)
-    rows = records.metrics(folder, "clone") + records.metrics(folder, "train")
+    """Run briefly, and return the losses that were logged."""
+    practises = not {"task=none", "steps=0"} & set(settings)
+    records.train([*settings, *BRIEF.split(), *["steps=2400"] * practises], folder)
+    rows = [row for stage in ("clone", "offline", "logs", "train") for row in records.metrics(folder, stage)]
     return [{key: value for key, value in row.items() if key.endswith("loss")} for row in rows]
 
 

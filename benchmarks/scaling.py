@@ -1,6 +1,6 @@
 """Run the Ray benchmarks that have no record yet, and print their tables.
 
-    python benchmarks/scaling.py one-process two-nodes --seeds 0 1 2 3 4 5 6 7
+    python benchmarks/scaling.py one-process two-nodes
     python benchmarks/scaling.py rates-franka rates-metaworld rates-pixels --seeds 0    # on an idle machine
 
 `two-nodes` is `one-process` on a cluster whose two nodes are both needed for its actors.
